@@ -1,0 +1,1 @@
+"""Graphs, types, symbolic sizes and traced tensors."""
