@@ -11,10 +11,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m models",
         description="Fetch models, or the ImageNet labels, and print their paths.",
-        epilog="names: " + ", ".join(names),
+        epilog="names: all, " + ", ".join(names),
     )
-    parser.add_argument("names", nargs="+", choices=names, metavar="NAME")
-    for name in parser.parse_args().names:
+    parser.add_argument("names", nargs="+", choices=[*names, "all"], metavar="NAME")
+    chosen = parser.parse_args().names
+    for name in names if "all" in chosen else chosen:
         try:
             print(models.labels() if name == "labels" else models.fetch(name), flush=True)
         except models.Unavailable as error:

@@ -1,10 +1,8 @@
 """Every model's name, where it comes from, and which real inputs it takes."""
 
-import importlib.util
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -37,18 +35,17 @@ class Model:
 
 
 def exported(architecture: str, *options: str) -> Recipe:
-    """A recipe that runs `models.export`, in another Python if ONNX_EXEC_TORCH_PYTHON names one."""
+    """A recipe that runs `models.export`, in the Python that ONNX_EXEC_TORCH_PYTHON names."""
 
     def recipe(path: Path) -> None:
         python = os.environ.get("ONNX_EXEC_TORCH_PYTHON")
-        if not python and importlib.util.find_spec("torch") is None:
+        if not python:
             raise Unavailable(
-                f"exporting {path.stem} needs PyTorch: install models/requirements-export.txt, "
-                "or set ONNX_EXEC_TORCH_PYTHON to a Python that has it"
+                f"exporting {path.stem} needs PyTorch: run `make models`, "
+                "or set ONNX_EXEC_TORCH_PYTHON as models/README.md describes"
             )
         hub_file(CHECKPOINTS[architecture], "model.safetensors")  # Raises Unavailable without a network.
-        interpreter = os.path.abspath(python or sys.executable)
-        command = [interpreter, "-m", "models.export", architecture, str(path), *options]
+        command = [os.path.abspath(python), "-m", "models.export", architecture, str(path), *options]
         subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.DEVNULL, check=True)
 
     return recipe

@@ -17,15 +17,16 @@ PASSAGE = (
 
 def prompts(repository: str, batch: int, length: int = 32) -> dict[str, np.ndarray]:
     """Each row starts a word later than the last. Odd rows end in padding, so that the mask matters."""
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(str(hub_file(repository, "tokenizer.json")))
-    tokenizer.enable_padding(length=length)
+    tokenizer.padding = Padding(length=length)
     words = PASSAGE.split()
     encodings = []
     for row in range(batch):
-        tokenizer.enable_truncation(length - length // 4 if row % 2 else length)
-        encodings.append(tokenizer.encode(" ".join(words[(row + i) % len(words)] for i in range(length))))
+        tokenizer.truncation = Truncation(max_length=length - length // 4 if row % 2 else length)
+        text = " ".join(words[(row + index) % len(words)] for index in range(length))
+        encodings.append(tokenizer.compile().encode(text))
     return {
         "input_ids": np.array([encoding.ids for encoding in encodings], np.int64),
         "attention_mask": np.array([encoding.attention_mask for encoding in encodings], np.int64),
