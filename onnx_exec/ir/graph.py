@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,8 @@ class Value:
     const: np.ndarray | None = None
     # What wraps the tensor, outermost first: "optional", "seq", or "map(<key type>)".
     containers: tuple[str, ...] = ()
+    # A narrower float type that the value may be kept in, should it ever reach memory.
+    storage: np.dtype | None = None
 
     @staticmethod
     def constant(array: Any, name: str = "") -> Value:
@@ -53,6 +55,10 @@ class Node:
     # The version of `domain` that gives the operator its meaning.
     opset: int = 0
     name: str = ""
+    # For an operator that its standard defines as a function: the body, given typed inputs.
+    body: Callable[[list[Value | None]], Graph] | None = None
+    # For a primitive: the ONNX node that it was traced from.
+    origin: Node | None = None
 
     @property
     def output(self) -> Value:

@@ -1,0 +1,1 @@
+"""Walks a graph of ONNX operators, on arrays or on traced tensors."""

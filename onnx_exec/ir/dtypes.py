@@ -1,0 +1,45 @@
+"""Element types. They are NumPy's own, with ml_dtypes for the rest and `object` for strings."""
+
+import ml_dtypes
+import numpy as np
+
+BOOL = np.dtype(np.bool_)
+INT16 = np.dtype(np.int16)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+FLOAT16 = np.dtype(np.float16)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+STRING = np.dtype(object)
+
+PRECISIONS = {"fp16": FLOAT16, "bf16": BFLOAT16}
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
+
+
+def widened(dtype: np.dtype) -> np.dtype:
+    """The type that arithmetic on `dtype` is done in: float32 for the narrow floats."""
+    return FLOAT32 if dtype.itemsize < 4 and is_float(dtype) else dtype
+
+
+def extreme(dtype: np.dtype, highest: bool) -> float:
+    """The value that no other exceeds, or that none is below."""
+    if dtype == BOOL:
+        return highest
+    if is_float(dtype):
+        return np.inf if highest else -np.inf
+    return int(ml_dtypes.iinfo(dtype).max if highest else ml_dtypes.iinfo(dtype).min)
+
+
+def fits(array: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether weights survive narrowing: none overflows, and the largest is far from underflow."""
+    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    limits = ml_dtypes.finfo(dtype)
+    return largest == 0 or 16 * float(limits.smallest_normal) <= largest <= float(limits.max)

@@ -1,0 +1,9 @@
+from onnx_exec.runtime.device import Device
+
+
+def devices() -> list[Device]:
+    return [Device()]
+
+
+def select(wanted: str | Device | None = None) -> Device:
+    return Device()
