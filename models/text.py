@@ -28,8 +28,8 @@ def prompts(repository: str, batch: int, length: int = 32) -> dict[str, np.ndarr
         text = " ".join(words[(row + index) % len(words)] for index in range(length))
         encodings.append(tokenizer.compile().encode(text))
     return {
-        "input_ids": np.array([encoding.ids for encoding in encodings], np.int64),
-        "attention_mask": np.array([encoding.attention_mask for encoding in encodings], np.int64),
+        "input_ids": np.array([encoding.ids[:length] for encoding in encodings], np.int64),
+        "attention_mask": np.array([encoding.attention_mask[:length] for encoding in encodings], np.int64),
     }
 
 
