@@ -8,7 +8,13 @@ from onnx_exec.ir.graph import Graph, Model, Node, Value
 
 
 def load_model(source: Any) -> Model:
-    proto = source if isinstance(source, onnx.ModelProto) else onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source)
+    proto = (
+        source
+        if isinstance(source, onnx.ModelProto)
+        else onnx.load_from_string(source)
+        if isinstance(source, bytes)
+        else onnx.load(source)
+    )
     opsets = {entry.domain: entry.version for entry in proto.opset_import}
 
     def attribute(value: Any, scope: Any) -> Any:

@@ -23,4 +23,6 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.precision is not None and self.precision not in PRECISIONS:
-            raise InputError(f"Unknown precision {self.precision!r}. Use 'fp16', 'bf16', or None for the model's own.")
+            raise InputError(
+                f"Unknown precision {self.precision!r}. Use 'fp16', 'bf16', or None for the model's own."
+            )

@@ -24,7 +24,10 @@ class InferenceSession:
 
     def _environment(self, feeds: Mapping[str, Any]) -> dict[Any, Any]:
         graph = self._model.graph
-        return {**graph.defaults, **{value: feeds[value.name] for value in graph.inputs if value.name in feeds}}
+        return {
+            **graph.defaults,
+            **{value: feeds[value.name] for value in graph.inputs if value.name in feeds},
+        }
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         results = self._executor.run(self._environment(input_feed))

@@ -12,7 +12,9 @@ def parse(text, opset=18, **weights):
     """A model from ONNX's text format, with keyword arrays as its initializers."""
     header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 3]>'
     model = onnx.parser.parse_model(header + text)
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(w), name) for name, w in weights.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(w), name) for name, w in weights.items()
+    )
     return model
 
 

@@ -85,7 +85,9 @@ def pad(x: Array, pads: Sequence[tuple[Size, Size]], fill: Array = 0) -> Array:
 def scatter(x: Array, indices: Sequence[Array], updates: Array, function: str | None = None) -> Array:
     """A copy of `x` after `x[tuple(indices)] = updates`, or after add, multiply, maximum or minimum with them."""
     if is_traced(x, indices, updates):
-        return primitives.scatter(lift(x), [lift(i) for i in indices], numpy_api.typed(updates, x.dtype), function)
+        return primitives.scatter(
+            lift(x), [lift(i) for i in indices], numpy_api.typed(updates, x.dtype), function
+        )
     result = np.array(x)
     if function is None:
         result[tuple(indices)] = updates

@@ -52,7 +52,9 @@ def pad(x: np.ndarray, pads: Sequence[tuple[Any, Any]], fill: Any) -> np.ndarray
 
 def _for_blas(x: np.ndarray) -> np.ndarray:
     """BLAS has no narrow types. Doubles hold the sums of quantised products exactly."""
-    return x.astype(np.float64 if x.dtype.kind in "iu" and x.itemsize <= 2 else dtypes.widened(x.dtype), copy=False)
+    return x.astype(
+        np.float64 if x.dtype.kind in "iu" and x.itemsize <= 2 else dtypes.widened(x.dtype), copy=False
+    )
 
 
 def _from_blas(x: np.ndarray, dtype: np.dtype) -> np.ndarray:

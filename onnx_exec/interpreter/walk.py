@@ -61,7 +61,9 @@ class Interpreter:
         except IndexError as error:
             raise InputError(f"{node} was given an index out of range: {error}") from error
         except Exception as error:
-            given = ", ".join(f"{x.dtype}{list(x.shape)}" if is_tensor(x) else type(x).__name__ for x in inputs)
+            given = ", ".join(
+                f"{x.dtype}{list(x.shape)}" if is_tensor(x) else type(x).__name__ for x in inputs
+            )
             raise ModelError(f"{node} cannot run on ({given}): {error}") from error
         if any(node.outputs[len(results) :]):
             raise ModelError(f"{node} lists {len(node.outputs)} outputs, but it has only {len(results)}")
@@ -70,9 +72,13 @@ class Interpreter:
                 env[value] = np.asarray(result) if isinstance(result, np.generic) else result
 
     def _apply(self, operator: Operator, node: Node, inputs: list[Any], env: Environment) -> Sequence[Any]:
-        keywords = {k: partial(self.call, v, env) if isinstance(v, Graph) else v for k, v in node.attrs.items()}
+        keywords = {
+            k: partial(self.call, v, env) if isinstance(v, Graph) else v for k, v in node.attrs.items()
+        }
         extras = {"opset": node.opset, "outputs": len(node.outputs), "random": partial(self.random, node)}
-        keywords.update({name: extra for name, extra in extras.items() if name in operator.signature.parameters})
+        keywords.update(
+            {name: extra for name, extra in extras.items() if name in operator.signature.parameters}
+        )
         narrow = None
         if operator.widen:
             narrow = next((x.dtype for x in inputs if is_tensor(x) and dtypes.is_float(x.dtype)), None)
@@ -88,6 +94,9 @@ class Interpreter:
             raise UnsupportedError(f"{node} is not an operator that onnx_exec knows at opset {node.opset}")
         key = (node, *((x.dtype, x.ndim) if is_tensor(x) else type(x) for x in inputs))
         if key not in self._bodies:
-            typed = [Value("", x.dtype, (None,) * x.ndim) if is_tensor(x) else None if x is None else Value() for x in inputs]
+            typed = [
+                Value("", x.dtype, (None,) * x.ndim) if is_tensor(x) else None if x is None else Value()
+                for x in inputs
+            ]
             self._bodies[key] = node.body(typed)
         return self._bodies[key]

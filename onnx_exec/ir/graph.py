@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnx_exec.ir.sizes import Size
 
 # In a declared shape, a string is a named size and None an unknown one.
-Dim = Size | str | None
+Dim: TypeAlias = "Size | str | None"
 
 
 @dataclass(eq=False, slots=True)

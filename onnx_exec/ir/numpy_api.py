@@ -55,7 +55,12 @@ def _ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
     return primitives.elementwise(name, [typed(x, t) for x, t in zip(operands, wanted, strict=True)], result)
 
 
-_ON_BOOLEANS = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}
+_ON_BOOLEANS = {
+    "add": "bitwise_or",
+    "maximum": "bitwise_or",
+    "multiply": "bitwise_and",
+    "minimum": "bitwise_and",
+}
 TRACED.update(
     {
         np.logical_and: lambda a, b: typed(a, bool) & typed(b, bool),
@@ -100,7 +105,9 @@ def _clip(x: Any, low: Any = None, high: Any = None) -> Any:
 
 @traces(np.transpose)
 def _transpose(x: Tensor, axes: Any = None) -> Any:
-    return primitives.transpose(x, tuple(reversed(range(x.ndim))) if axes is None else axis_indices(axes, x.ndim))
+    return primitives.transpose(
+        x, tuple(reversed(range(x.ndim))) if axes is None else axis_indices(axes, x.ndim)
+    )
 
 
 @traces(np.moveaxis)
@@ -164,14 +171,18 @@ def _tile(x: Tensor, repeats: Any) -> Any:
     rank = max(len(repeats), x.ndim)
     pairs = list(zip((1,) * (rank - len(repeats)) + repeats, (1,) * (rank - x.ndim) + x.shape, strict=True))
     spaced = x.reshape([size for _, extent in pairs for size in (1, extent)])
-    return np.broadcast_to(spaced, [size for pair in pairs for size in pair]).reshape([a * b for a, b in pairs])  # type: ignore[arg-type]
+    return np.broadcast_to(spaced, [size for pair in pairs for size in pair]).reshape(
+        [a * b for a, b in pairs]
+    )  # type: ignore[arg-type]
 
 
 @traces(np.repeat)
 def _repeat(x: Tensor, repeats: Any, axis: int) -> Any:
     axis, count = axis_index(axis, x.ndim), as_size(repeats)
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    spread = primitives.broadcast(lift(x.reshape(*before, extent, 1, *after)), (*before, extent, count, *after))
+    spread = primitives.broadcast(
+        lift(x.reshape(*before, extent, 1, *after)), (*before, extent, count, *after)
+    )
     return spread.reshape([*before, extent * count, *after])
 
 
@@ -237,7 +248,9 @@ def positions(shape: Sequence[Size], axis: int) -> Any:
     return primitives.iota(shape[axis]).reshape([size if n == axis else 1 for n, size in enumerate(shape)])
 
 
-def _reduce(function: str, x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False, initial: Any = None) -> Any:
+def _reduce(
+    function: str, x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False, initial: Any = None
+) -> Any:
     if dtype is None and function in ("add", "multiply") and x.dtype.kind in "biu":
         dtype = np.uint64 if x.dtype.kind == "u" else np.int64
     axes = axis_indices(axis, x.ndim)

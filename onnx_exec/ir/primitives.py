@@ -75,7 +75,11 @@ def lift(x: Any) -> Tensor:
 def _as_sizes(tensor: Tensor) -> np.ndarray | None:
     if tensor.op == "sizes":
         return tensor.attrs["array"]
-    if tensor.op == "broadcast" and _is_small(tensor.shape) and (inner := _as_sizes(tensor.args[0])) is not None:
+    if (
+        tensor.op == "broadcast"
+        and _is_small(tensor.shape)
+        and (inner := _as_sizes(tensor.args[0])) is not None
+    ):
         return np.broadcast_to(inner, tensor.shape)  # type: ignore[arg-type]
     if tensor.op == "const" and _is_small(tensor.shape):
         array = tensor.attrs["array"]
@@ -186,7 +190,9 @@ def concat(parts: Sequence[Tensor], axis: int) -> Any:
     parts = [part for part in parts if not same(part.shape[axis], 0)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    return _record("concat", parts, parts[0].dtype, tuple(shape), lambda *a: np.concatenate(a, axis), axis=axis)
+    return _record(
+        "concat", parts, parts[0].dtype, tuple(shape), lambda *a: np.concatenate(a, axis), axis=axis
+    )
 
 
 def gather(x: Tensor, indices: Sequence[Tensor], axis: int) -> Any:
@@ -207,7 +213,9 @@ def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, function: str
     if any(same(size, 0) for size in x.shape):
         raise Untraceable("it indexes an empty tensor")
     shape = (*broadcast_shapes(*(index.shape for index in indices)), *x.shape[len(indices) :])
-    return Tensor("scatter", [x, lift(broadcast(updates, shape)), *indices], x.dtype, x.shape, function=function)
+    return Tensor(
+        "scatter", [x, lift(broadcast(updates, shape)), *indices], x.dtype, x.shape, function=function
+    )
 
 
 def reduce(function: str, x: Tensor, axes: tuple[int, ...]) -> Any:
@@ -233,12 +241,16 @@ def scan(function: str, x: Tensor, axis: int) -> Tensor:
 def matmul(a: Tensor, b: Tensor, dtype: np.dtype) -> Tensor:
     """Batched matrices of rank 2 or more. The sums are at least 32 bits wide."""
     agree(a.shape[-1], b.shape[-2], f"the inner sizes of matrices {a.shape} and {b.shape}")
-    return Tensor("matmul", [a, b], dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+    return Tensor(
+        "matmul", [a, b], dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    )
 
 
 def conv(x: Tensor, w: Tensor, window: Window, group: int, dtype: np.dtype) -> Tensor:
     """Input [N, C, ...] with weights [M, C / group, ...], padded with zeros."""
-    return Tensor("conv", [x, w], dtype, conv_shape(x.shape, w.shape, window, group), window=window, group=group)
+    return Tensor(
+        "conv", [x, w], dtype, conv_shape(x.shape, w.shape, window, group), window=window, group=group
+    )
 
 
 def pool(function: str, x: Tensor, window: Window) -> Tensor:

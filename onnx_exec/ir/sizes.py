@@ -112,7 +112,9 @@ def _floor(left: float, right: float) -> float:
     return 0 if math.isinf(right) else left // right
 
 
-def _arithmetic(exact: Callable[[Any, Any], Size] | None, pinned: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+def _arithmetic(
+    exact: Callable[[Any, Any], Size] | None, pinned: Callable[[Any, Any], Any]
+) -> tuple[Any, Any]:
     """An operator and its reflection: exact on integers, and pinning the size for anything else."""
 
     def forward(self: Sym, other: Any) -> Any:
@@ -206,7 +208,9 @@ def _divide(left: Size, right: Size, kind: str) -> Size:
         return quotient if kind == "//" else rest
     if bounds(rest)[0] < 0 or len(terms(right)) > 1:
         quotient, rest = 0, left
-    part = _divide_rest(rest, right, kind) if isinstance(right, int) and right > 0 else _term(kind, rest, right)
+    part = (
+        _divide_rest(rest, right, kind) if isinstance(right, int) and right > 0 else _term(kind, rest, right)
+    )
     return quotient + part if kind == "//" else part
 
 
@@ -279,16 +283,25 @@ class Sym:
         return render(self, _NAME)
 
 
-_APPLY: dict[str, Callable[[Any, Any], Any]] = {"//": operator.floordiv, "%": operator.mod, "min": min, "max": max}
+_APPLY: dict[str, Callable[[Any, Any], Any]] = {
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+}
 
 
 def render(size: Size, spell: Callable[[Atom], str]) -> str:
     """The polynomial as text that both Python and C read, in an order that does not vary."""
-    parts = sorted((not monomial, [spell(atom) for atom in monomial], f) for monomial, f in terms(size).items())
+    parts = sorted(
+        (not monomial, [spell(atom) for atom in monomial], f) for monomial, f in terms(size).items()
+    )
     text = ""
     for _, atoms, factor in parts:
         product = " * ".join(atoms if abs(factor) == 1 and atoms else [*atoms, str(abs(factor))])
-        text += f" {'-' if factor < 0 else '+'} {product}" if text else f"-{product}" if factor < 0 else product
+        text += (
+            f" {'-' if factor < 0 else '+'} {product}" if text else f"-{product}" if factor < 0 else product
+        )
     return text or "0"
 
 
