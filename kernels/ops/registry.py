@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from onnx_exec.ir.graph import Graph
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -25,6 +27,19 @@ class Operator:
     @property
     def is_random(self) -> bool:
         return "random" in self.signature.parameters
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute, as a function from its inputs to the list of its outputs."""
+
+    graph: Graph
+    function: Callable[..., list[Any]]
+    # Whether the model is being folded or traced, rather than run.
+    ahead_of_time: bool
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.function(*inputs)
 
 
 OPERATORS: defaultdict[tuple[str, str], list[Operator]] = defaultdict(list)

@@ -1,6 +1,7 @@
 """Where the random operators get their numbers."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,12 @@ class Draws:
 
     def __call__(self, node: Node, seed: float | None) -> np.random.Generator:
         if node not in self._generators:
-            entropy = None
-            if seed is not None:
+            entropy: Any = None
+            if seed is not None and 0 <= seed < 2**32 and seed == int(seed):
+                # ONNX's Dropout tests expect the Mersenne Twister's stream for a whole seed.
+                entropy = np.random.MT19937()
+                entropy.state = np.random.RandomState(int(seed)).get_state(legacy=False)
+            elif seed is not None:
                 entropy = [int(np.float64(seed).view(np.uint64))]
             elif self.seed is not None:
                 entropy = [self.seed, zlib.crc32(node.output.name.encode())]

@@ -11,7 +11,7 @@ from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.sizes import Untraceable
 from onnx_exec.ir.tensor import Tensor
-from onnx_exec.kernels.ops.registry import Operator, lookup
+from onnx_exec.kernels.ops.registry import Operator, Subgraph, lookup
 
 Environment = dict[Value, Any]
 Random = Callable[[Node, float | None], np.random.Generator]
@@ -72,8 +72,10 @@ class Interpreter:
                 env[value] = np.asarray(result) if isinstance(result, np.generic) else result
 
     def _apply(self, operator: Operator, node: Node, inputs: list[Any], env: Environment) -> Sequence[Any]:
+        ahead_of_time = self.random is _refuse_random
         keywords = {
-            k: partial(self.call, v, env) if isinstance(v, Graph) else v for k, v in node.attrs.items()
+            k: Subgraph(v, partial(self.call, v, env), ahead_of_time) if isinstance(v, Graph) else v
+            for k, v in node.attrs.items()
         }
         extras = {"opset": node.opset, "outputs": len(node.outputs), "random": partial(self.random, node)}
         keywords.update(
