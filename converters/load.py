@@ -1,49 +1,72 @@
-from typing import Any
+"""From whatever a user calls a model to our graph."""
 
-import numpy as np
+import os
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
 import onnx
-from onnx import helper, numpy_helper
+from google.protobuf.message import DecodeError
 
-from onnx_exec.ir.graph import Graph, Model, Node, Value
+from onnx_exec.converters import external_data, hub, sniff
+from onnx_exec.converters.external_data import ExternalData, Locate
+from onnx_exec.converters.onnx_import import import_onnx
+from onnx_exec.errors import LimitError, ModelError
+from onnx_exec.ir.graph import Model
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Model
 
 
-def load_model(source: Any) -> Model:
-    proto = (
-        source
-        if isinstance(source, onnx.ModelProto)
-        else onnx.load_from_string(source)
-        if isinstance(source, bytes)
-        else onnx.load(source)
-    )
-    opsets = {entry.domain: entry.version for entry in proto.opset_import}
+def load_model(source: ModelSource) -> Model:
+    """Load an ONNX or TFLite model from a path, an hf:// URL, bytes or a ModelProto."""
+    if isinstance(source, Model):
+        return source
+    try:
+        if isinstance(source, onnx.ModelProto):
+            if not source.HasField("graph"):
+                raise ModelError("The ModelProto has no graph.")
+            return import_onnx(source)
+        if isinstance(source, bytes | bytearray | memoryview):
+            data = bytes(source)
+            return _import(
+                data if sniff.is_tflite(data) else _parse(data, "The model"), external_data.nowhere
+            )
+        if isinstance(source, str) and source.startswith(hub.SCHEME):
+            return _import(_read(hub.download(source)), partial(hub.download_beside, source))
+        if isinstance(source, str | os.PathLike):
+            return _import(_read(Path(source)), external_data.beside(Path(source)))
+    except MemoryError as error:
+        raise LimitError("The model needs more memory than this machine has.") from error
+    raise ModelError(f"A model is a path, an hf:// URL, bytes or a ModelProto, not {type(source).__name__}.")
 
-    def attribute(value: Any, scope: Any) -> Any:
-        if isinstance(value, list):
-            return [attribute(item, scope) for item in value]
-        if isinstance(value, onnx.GraphProto):
-            return build(value, scope)
-        if isinstance(value, onnx.TensorProto):
-            return numpy_helper.to_array(value)
-        return value.decode() if isinstance(value, bytes) else value
 
-    def declared(info: Any) -> Value:
-        tensor = info.type.tensor_type
-        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if tensor.elem_type else None
-        return Value(info.name, dtype, tuple(d.dim_param or d.dim_value for d in tensor.shape.dim))
+def _import(content: onnx.ModelProto | bytes, locate: Locate) -> Model:
+    if isinstance(content, onnx.ModelProto):
+        return import_onnx(content, ExternalData(locate))
+    from onnx_exec.converters.tflite import import_tflite
 
-    def build(source: Any, outer: Any) -> Graph:
-        constants = {t.name: Value.constant(numpy_helper.to_array(t), t.name) for t in source.initializer}
-        graph = Graph([declared(info) for info in source.input if info.name not in constants])
-        scope = {**outer, **constants, **{value.name: value for value in graph.inputs}, "": None}
-        for node in source.node:
-            attrs = {a.name: attribute(helper.get_attribute_value(a), scope) for a in node.attribute}
-            if node.op_type == "Constant" and "value" in attrs:
-                scope[node.output[0]] = Value.constant(attrs["value"], node.output[0])
-                continue
-            scope.update({name: Value(name) for name in node.output if name})
-            ends = [scope[name] for name in node.input], [scope[name] for name in node.output]
-            graph.nodes.append(Node(node.op_type, *ends, attrs, node.domain, opsets[node.domain], node.name))
-        graph.outputs = [scope[info.name] for info in source.output]
-        return graph
+    return import_tflite(content)
 
-    return Model(build(proto.graph, {}), [declared(info) for info in proto.graph.output], opsets)
+
+def _read(path: Path) -> onnx.ModelProto | bytes:
+    """A parsed ONNX file, whose bytes are dropped before its tensors are copied, or TFLite's bytes."""
+    try:
+        if path.is_dir():
+            found = sorted(file.name for file in path.iterdir() if file.suffix in (".onnx", ".tflite"))
+            raise ModelError(
+                f"{path} is a folder. Pass a model file in it: {', '.join(found) or 'it has none'}."
+            )
+        data = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"The model {path} cannot be read: {error.strerror}. Check the path.") from error
+    return data if sniff.is_tflite(data) else _parse(data, str(path))
+
+
+def _parse(data: bytes, name: str) -> onnx.ModelProto:
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not proto.HasField("graph"):
+        raise ModelError(f"{name} {sniff.diagnose(data[: sniff.HEAD_BYTES], len(data))}")
+    return proto

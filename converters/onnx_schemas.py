@@ -1,0 +1,64 @@
+"""What the standard says about an operator, and the check of a node against that."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import onnx
+from onnx.defs import OpSchema
+
+from onnx_exec.errors import ModelError
+from onnx_exec.ir.graph import Node
+from onnx_exec.kernels.ops.registry import Operator
+
+NEWEST_OPSETS = {domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()}
+# What the interpreter passes to an operator's function beside its attributes.
+_NOT_ATTRIBUTES = ("opset", "outputs", "random")
+
+
+def canonical(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+@lru_cache(maxsize=4096)
+def find_schema(domain: str, op: str, opset: int) -> OpSchema | None:
+    known = 0 < opset <= NEWEST_OPSETS.get(domain, 0) and onnx.defs.has(op, opset, domain)
+    return onnx.defs.get_schema(op, opset, domain) if known else None
+
+
+@lru_cache(maxsize=4096)
+def attribute_schemas(schema: OpSchema) -> dict[str, OpSchema.Attribute]:
+    return schema.attributes
+
+
+def check_against_schema(node: Node, attribute_types: Mapping[str, int], schema: OpSchema) -> None:
+    for noun, count, least, most in (
+        ("inputs", len(node.inputs), schema.min_input, schema.max_input),
+        ("outputs", len(node.outputs), min(schema.min_output, 1), schema.max_output),
+    ):
+        if not least <= count <= most:
+            span = least if least == most else f"{least} to {most}" if most < 1000 else f"at least {least}"
+            raise ModelError(f"{node} has {count} {noun}, but at opset {node.opset} it takes {span}.")
+    known = attribute_schemas(schema)
+    for name, given in attribute_types.items():
+        if name not in known:
+            raise ModelError(
+                f"{node} has an attribute {name!r}, which it does not take at opset {node.opset}. "
+                f"It takes: {', '.join(sorted(known)) or 'none'}."
+            )
+        if given != int(known[name].type):
+            raise ModelError(
+                f"{node} has an attribute {name!r} of type {onnx.AttributeProto.AttributeType.Name(given)}, "
+                f"but it must be {known[name].type.name}."
+            )
+    for name, attribute in known.items():
+        if attribute.required and name not in attribute_types:
+            raise ModelError(f"{node} lacks the attribute {name!r}, which it needs at opset {node.opset}.")
+
+
+def check_against_function(node: Node, operator: Operator) -> None:
+    """For an operator outside the standard, whose only description is the function that computes it."""
+    extras = {name: None for name in _NOT_ATTRIBUTES if name in operator.signature.parameters}
+    try:
+        operator.signature.bind(*node.inputs, **node.attrs, **extras)
+    except TypeError as error:
+        raise ModelError(f"{node} has the wrong inputs or attributes: {error}.") from error
