@@ -1,7 +1,26 @@
 """Rewrites of a graph of ONNX operators, shared by the runtime and the converter."""
 
+from onnx_exec.ir.cleanup import merge_duplicates
+from onnx_exec.ir.dtypes import PRECISIONS
 from onnx_exec.ir.graph import Graph
+from onnx_exec.passes import affine, constants, identities, padding, softmax, transposes
+from onnx_exec.passes.precision import mark_storage
+from onnx_exec.passes.rewriting import rewrite
+
+# The rules that need no shapes. Finding fused kernels is left to the compiler.
+STRUCTURAL_RULES = (
+    constants.take_known_branch,
+    *identities.RULES,
+    *affine.RULES,
+    padding.fold_pad,
+    transposes.cancel_transposes,
+    softmax.recover_log_softmax,
+)
 
 
 def prepare(graph: Graph, precision: str | None = None) -> None:
-    """What a session does to a graph before it runs it."""
+    """What a session does to a graph before it runs it, in time linear in the graph's size."""
+    rewrite(graph, constants.fold_in_memory, *STRUCTURAL_RULES)
+    merge_duplicates(graph)
+    if precision:
+        mark_storage(graph, PRECISIONS[precision])
