@@ -29,7 +29,7 @@ def _stand_in(dtype: np.dtype, shape: Sequence[Any]) -> Tensor:
 
 
 def _stacked(steps: list[list[Array]], body: Subgraph, inputs: list[Any], first: int) -> list[Array]:
-    """The body's outputs from `first` on, over all steps. With no step, tracing `inputs` gives their types."""
+    """The body's outputs from `first` on, over all steps. With none, tracing `inputs` gives their types."""
     if steps:
         return [np.stack(column) for column in zip(*steps)]
     examples: Sequence[Any]
