@@ -3,7 +3,7 @@
 import random
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,14 +87,22 @@ def load(case: TestCase) -> tuple[onnx.ModelProto, list[DataSet]]:
     return model, [([*_stored(f / "input", inputs)], [*_stored(f / "output", outputs)]) for f in folders]
 
 
+def _compare(outputs: Sequence[Any], expected: Sequence[Any], case: TestCase) -> None:
+    """Sequences are opened here: ONNX's comparison skips their length, and raises on a scalar in one."""
+    for actual, wanted in zip(outputs, expected, strict=True):
+        if isinstance(actual, list) and isinstance(wanted, list):
+            _compare(actual, wanted, case)
+        else:
+            Runner.assert_similar_outputs([wanted], [actual], case.rtol, case.atol)
+
+
 def run_case(case: TestCase, device: Device) -> Result:
     on_device = device.kind != "numpy"
     try:
         model, data_sets = load(case)
-        prepared = Backend.prepare(model, device, small_work_on_host=False)
+        prepared = Backend.prepare(model, device, small_work_on_host=False, seed=0)
         for inputs, expected in data_sets:
-            outputs = prepared.run(inputs)
-            Runner.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+            _compare(prepared.run(inputs), expected, case)
             steps = prepared.session.profile(prepared.feeds(inputs)) if on_device else []
             on_device &= all(step.engine != "numpy" for step in steps)
     except Exception as error:  # Whatever goes wrong fails this case, and the others still run.

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx.helper import tensor_dtype_to_np_dtype
 
 from onnx_exec.ir import dtypes
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
+from onnx_exec.kernels.ops.casts import element_type
 from onnx_exec.kernels.ops.registry import op
 
 Random = Callable[[float | None], np.random.Generator]
 
 
 def _typed(values: Any, dtype: int | None, like: Array = None) -> Array:
-    return np.asarray(values).astype(tensor_dtype_to_np_dtype(dtype) if dtype else like.dtype)
+    return np.asarray(values).astype(element_type(dtype) if dtype else like.dtype)
 
 
 @op("RandomNormal")

@@ -108,7 +108,7 @@ def _summed_to(gradient: Array, x: Array) -> Array:
 def gradient(
     *inputs: Array, xs: Sequence[str], y: str, zs: Sequence[str] = (), forward: Subgraph
 ) -> tuple[Array, ...]:
-    """The gradient of the sum of `y`. The importer adds `forward`, which gives `y` and its sources."""
+    """The gradient of the sum of `y`. A pass adds `forward`, which gives `y` and its sources."""
     graph = forward.graph
     values = dict(zip([*graph.inputs, *graph.outputs], [*inputs, *forward(*inputs)], strict=True))
 
