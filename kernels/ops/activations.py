@@ -122,6 +122,8 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
 
 @op("Hardmax", 13)
 def hardmax(x: Array, *, axis: int = -1) -> Array:
+    if x.shape[axis] == 0:
+        return x
     return (positions(x.shape, axis) == x.argmax(axis, keepdims=True)).astype(x.dtype)
 
 

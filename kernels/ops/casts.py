@@ -62,7 +62,8 @@ def _to_power_of_two(x: np.ndarray, saturate: bool, round_mode: str) -> np.ndarr
 
 def convert(x: Array, dtype: np.dtype, saturate: bool = True, round_mode: str = "up") -> Array:
     """`x` as `dtype`, by the rules of Cast."""
-    if x.dtype == dtype:
+    saturates = saturate and dtype.name.startswith("float8")
+    if x.dtype == dtype and not saturates:
         return x
     if dtype == dtypes.STRING:
         return _to_strings(np.asarray(x))
@@ -74,7 +75,7 @@ def convert(x: Array, dtype: np.dtype, saturate: bool = True, round_mode: str = 
         x = x.astype(np.int8 if narrow_integer else dtypes.widened(x.dtype), copy=False)
     if dtype == _E8M0:
         return _to_power_of_two(np.asarray(x), saturate, round_mode)
-    if saturate and dtype.name.startswith("float8"):
+    if saturates:
         largest = np.float32(ml_dtypes.finfo(dtype).max)
         x = np.clip(x, -largest, largest)
     return x.astype(dtype, copy=False)

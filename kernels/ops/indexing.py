@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnx_exec.ir import dtypes
 from onnx_exec.ir.shapes import agree, axis_index
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
@@ -27,9 +28,19 @@ def _tuple_key(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Array, ..
     return (*batches, *(indices[..., n] for n in range(indices.shape[-1])))
 
 
+def _scatter_mean(x: Array, key: tuple[Array, ...], updates: Array) -> Array:
+    """An element's own value counts once. Integers round down."""
+    wide = {"i": np.int64, "u": np.uint64}.get(x.dtype.kind, dtypes.widened(x.dtype))
+    total = xp.scatter(x.astype(wide), key, updates.astype(wide), "add")
+    count = xp.scatter(xp.full(x.shape, 1, wide), key, xp.full(updates.shape, 1, wide), "add")
+    return (total / count if dtypes.is_float(x.dtype) else total // count).astype(x.dtype)
+
+
 def _scatter(x: Array, key: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    if reduction == "mean":
+        return _scatter_mean(x, key, updates)
     if reduction not in _COMBINERS:
-        raise ValueError(f"reduction must be one of {', '.join(_COMBINERS)}, not {reduction!r}")
+        raise ValueError(f"reduction must be {', '.join(_COMBINERS)} or mean, not {reduction!r}")
     return xp.scatter(x, key, updates, _COMBINERS[reduction])
 
 
@@ -62,6 +73,9 @@ def scatter_elements(
 
 @op("ScatterND", 11)
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    if indices.shape[-1] == 0:
+        # An index with no coordinates addresses the whole tensor.
+        return _scatter(x[None], (xp.full(indices.shape[:-1], 0, np.int64),), updates, reduction)[0, ...]
     return _scatter(x, _tuple_key(x, indices), updates, reduction)
 
 

@@ -105,5 +105,5 @@ def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int =
         order = extent - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
     else:
         order = np.argsort(x, axis, kind="stable")
-    indices = np.take(order, np.arange(count), axis)
+    indices = xp.take(order, xp.arange(count), axis)
     return np.take_along_axis(x, indices, axis), indices
