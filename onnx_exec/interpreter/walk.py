@@ -77,6 +77,8 @@ class Interpreter:
             k: Subgraph(v, partial(self.call, v, env), ahead_of_time) if isinstance(v, Graph) else v
             for k, v in node.attrs.items()
         }
+        # Opset 1 has this hint about memory on many operators. It changes no result.
+        keywords.pop("consumed_inputs", None)
         extras = {"opset": node.opset, "outputs": len(node.outputs), "random": partial(self.random, node)}
         keywords.update(
             {name: extra for name, extra in extras.items() if name in operator.signature.parameters}
