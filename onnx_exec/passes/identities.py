@@ -1,6 +1,6 @@
 """Nodes that return their input, whatever its shape."""
 
-from onnx.helper import tensor_dtype_to_np_dtype
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from onnx_exec.ir.graph import Node
 from onnx_exec.passes.rewriting import Editor, Replacement, parameter, required, rule, split_constant
@@ -24,9 +24,9 @@ def drop_dropout(node: Node, editor: Editor) -> Replacement:
 def drop_idle_cast(node: Node, editor: Editor) -> Replacement:
     x, target = required(node), node.attrs["to"]
     # Float8 is left alone, since casting it to itself saturates infinities.
-    if x.dtype is None or x.dtype.kind == "V" or not isinstance(target, int):
+    if x.dtype is None or x.dtype.name.startswith("float8"):
         return None
-    return x if x.dtype == tensor_dtype_to_np_dtype(target) else None
+    return x if np_dtype_to_tensor_dtype(x.dtype) == target else None
 
 
 @rule(*NEUTRAL)
