@@ -234,7 +234,8 @@ class Sym:
     """An integer that is not known until a call. It is no `int`, so pinning it never goes unnoticed."""
 
     __slots__ = ("_bounds", "_hash", "_symbols", "terms")
-    __array_ufunc__ = None
+    # Makes `array * size` come to us, rather than build an array of objects.
+    __array_priority__ = 1000
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
