@@ -8,6 +8,7 @@ from onnx_exec.ir import dtypes
 from onnx_exec.ir.shapes import axis_index
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array, Window
+from onnx_exec.kernels.ops.casts import element_type
 from onnx_exec.kernels.ops.pooling import spatial_axes
 from onnx_exec.kernels.ops.registry import op
 from onnx_exec.kernels.ops.windows import per_channel
@@ -111,7 +112,7 @@ def layer_normalization(
     """Standard from opset 17; onnxruntime's optimiser writes it into older files too."""
     y, mean, inverse_deviation = standardise(wide(x), _trailing_axes(x, axis), epsilon)
     y = y * wide(scale) if bias is None else y * wide(scale) + wide(bias)
-    stash = {11: dtypes.FLOAT64, 16: dtypes.BFLOAT16}.get(stash_type, dtypes.FLOAT32)
+    stash = element_type(stash_type)
     return y.astype(x.dtype, copy=False), mean.astype(stash), inverse_deviation.astype(stash)
 
 
@@ -138,9 +139,10 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 
 
 @op("MeanVarianceNormalization", 9, widen=True)
-def mean_variance_normalization(x: Array, *, axes: Any = (0, 2, 3)) -> Array:
-    centred = x - x.mean(tuple(axes), keepdims=True)
-    return centred / (np.sqrt((centred * centred).mean(tuple(axes), keepdims=True)) + 1e-9)
+def mean_variance_normalization(x: Array, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Array:
+    axes = tuple(axes) or None
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / (np.sqrt((centred * centred).mean(axes, keepdims=True)) + epsilon)
 
 
 @op("LRN", widen=True)

@@ -96,14 +96,14 @@ def max_unpool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    window = stated_window(kernel_shape, pads=pads, strides=strides)
-    axes = zip(x.shape[2:], window.strides, window.kernel, window.pads, strict=True)
-    shape = [*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, stride, taps, pair in axes)]
-    zeros = xp.full([sizes.product(shape)], 0, x.dtype)
-    y = xp.reshape(xp.scatter(zeros, [indices.reshape(-1)], x.reshape(-1)), shape)
     if output_shape is None:
-        return y
-    return xp.pad(y, [(0, wanted - size) for wanted, size in zip(output_shape.tolist(), shape, strict=True)])
+        window = stated_window(kernel_shape, pads=pads, strides=strides)
+        axes = zip(x.shape[2:], window.strides, window.kernel, window.pads, strict=True)
+        shape = [*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, stride, taps, pair in axes)]
+    else:
+        shape = output_shape.tolist()
+    zeros = xp.full([sizes.product(shape)], 0, x.dtype)
+    return xp.reshape(xp.scatter(zeros, [indices.reshape(-1)], x.reshape(-1)), shape)
 
 
 @op("LpPool", widen=True)

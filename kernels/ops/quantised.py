@@ -1,0 +1,153 @@
+"""Linear quantisation, and products of quantised tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from onnx_exec.ir import dtypes, sizes
+from onnx_exec.ir.shapes import axis_index
+from onnx_exec.kernels import arrays as xp
+from onnx_exec.kernels.arrays import Array
+from onnx_exec.kernels.ops.casts import convert, element_type
+from onnx_exec.kernels.ops.convolution import add_bias, convolve
+from onnx_exec.kernels.ops.normalisation import wide
+from onnx_exec.kernels.ops.registry import op
+from onnx_exec.kernels.ops.windows import along, per_channel
+
+MICROSOFT = "com.microsoft"
+
+
+def as_float(x: Array) -> Array:
+    return convert(x, dtypes.FLOAT32)
+
+
+def _spread(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
+    """A scale or zero point per tensor, axis or block, shaped to broadcast against `x`."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = axis_index(axis, x.ndim)
+    shape = [x.shape[axis]]
+    if block_size:
+        shape = [sizes.ceil_div(size, block_size) if n == axis else size for n, size in enumerate(x.shape)]
+    if list(parameter.shape) != shape:
+        raise ValueError(f"scales and zero points should have shape {shape}, not {list(parameter.shape)}")
+    if not block_size:
+        return along(parameter, axis, x.ndim)
+    return xp.index(np.repeat(parameter, block_size, axis), (*[slice(None)] * axis, slice(x.shape[axis])))
+
+
+def quantised(steps: Array, zero_point: Array | None, dtype: np.dtype, saturate: bool = True) -> Array:
+    """A float number of steps from the zero point, rounded and saturated to `dtype`."""
+    integer = dtypes.is_integer(dtype)
+    steps = np.rint(steps) if integer else steps
+    steps = steps if zero_point is None else steps + as_float(zero_point)
+    if integer:
+        steps = np.clip(steps, dtypes.extreme(dtype, highest=False), dtypes.extreme(dtype, highest=True))
+    return convert(steps, dtype, saturate)
+
+
+def centred(x: Array, zero_point: Array | None) -> Array:
+    """`x` less its zero point: as int16 if they are integers of at most 8 bits, and otherwise as float32."""
+    dtype = dtypes.INT16 if dtypes.is_integer(x.dtype) and x.dtype.itemsize == 1 else dtypes.FLOAT32
+    return convert(x, dtype) if zero_point is None else convert(x, dtype) - convert(zero_point, dtype)
+
+
+@op("QuantizeLinear", domain=MICROSOFT)
+@op("QuantizeLinear", 10)
+def quantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Array:
+    dtype = element_type(output_dtype) if output_dtype else np.dtype(np.uint8)
+    if zero_point is not None:
+        dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
+    division = element_type(precision) if precision else scale.dtype
+    if division not in (dtypes.FLOAT16, dtypes.BFLOAT16):
+        division = dtypes.FLOAT32
+    steps = convert(x, division) / _spread(convert(scale, division), x, axis, block_size)
+    return quantised(wide(steps), zero_point, dtype, bool(saturate))
+
+
+@op("DequantizeLinear", domain=MICROSOFT)
+@op("DequantizeLinear", 10)
+def dequantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Array:
+    steps = centred(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
+    y = as_float(steps) * _spread(as_float(scale), x, axis, block_size)
+    return convert(y, element_type(output_dtype) if output_dtype else scale.dtype)
+
+
+@op("DynamicQuantizeLinear", 11)
+def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.where(high == low, 1, (high - low) / 255)
+    zero_point = quantised(-low / scale, None, np.dtype(np.uint8))
+    return quantize_linear(x, scale, zero_point), scale, zero_point
+
+
+def _per_row(parameter: Array | None) -> Array | None:
+    """A vector of parameters for a product's left operand has one for each row."""
+    if parameter is None or parameter.ndim != 1:
+        return parameter
+    return parameter.reshape(()) if parameter.size == 1 else parameter[:, None]
+
+
+@op("MatMulInteger", 10)
+def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+    """Float8 operands, which QLinearMatMul allows, give float32 sums."""
+    a, b = centred(a, _per_row(a_zero)), centred(b, b_zero)
+    return xp.matmul(a, b, np.int32 if a.dtype == b.dtype == dtypes.INT16 else np.float32)
+
+
+@op("QLinearMatMul", 10)
+def qlinear_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+) -> Array:
+    factor = wide(_per_row(a_scale)) * wide(b_scale) / wide(_per_row(y_scale))
+    return quantised(as_float(matmul_integer(a, b, a_zero, b_zero)) * factor, _per_row(y_zero), y_zero.dtype)
+
+
+@op("ConvInteger", 10)
+def conv_integer(
+    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
+) -> Array:
+    w = centred(w, None if w_zero is None else _spread(w_zero, w, 0))
+    return convolve(centred(x, x_zero), w, np.int32, **attributes)
+
+
+@op("QLinearConv", 10)
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+    bias: Array | None = None,
+    **attributes: Any,
+) -> Array:
+    sums = add_bias(conv_integer(x, w, x_zero, w_zero, **attributes), bias)
+    return quantised(as_float(sums) * per_channel(x_scale * w_scale / y_scale, x.ndim), y_zero, y_zero.dtype)
