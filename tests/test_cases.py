@@ -24,9 +24,8 @@ def tensors(folder, role):
 def test_case(name, device, test_data):
     folder = test_data / "cases" / name
     case = json.loads((folder / "case.json").read_text())
-    session = onnx_exec.InferenceSession(
-        folder / "model.onnx", device, case.get("precision"), small_work_on_host=False
-    )
+    precision = None if case["precision"] == "fp32" else case["precision"]
+    session = onnx_exec.InferenceSession(folder / "model.onnx", device, precision, small_work_on_host=False)
     data_sets = sorted(folder.glob("test_data_set_*"))
     assert data_sets
     for data in data_sets:

@@ -1,7 +1,7 @@
 """Strings, which are object arrays of `str`, and n-gram counts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -43,7 +43,7 @@ def string_normalizer(
     """Case follows Unicode's rules, whatever the locale."""
     if x.shape[:-1] not in ((), (1,)):
         raise ValueError("the input must have shape [C] or [1, C]")
-    changes = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    changes: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
     change, compared = changes[case_change_action], changes["NONE" if is_case_sensitive else "LOWER"]
     stops = set(map(compared, stopwords))
     words = [change(word) for word in x.flat if compared(word) not in stops]
