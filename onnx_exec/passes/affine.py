@@ -11,7 +11,7 @@ from onnx_exec.passes.rewriting import Editor, Replacement, constant, operand, r
 def _layer(x: Value, editor: Editor) -> tuple[Node, np.ndarray, int] | None:
     """The layer with constant weights that only `x` comes from, those weights, and its channel count."""
     layer = editor.private(x, "Conv", "ConvTranspose", "Gemm")
-    weights = layer and constant(layer, 1)
+    weights = constant(layer, 1) if layer else None
     if layer is None or weights is None or weights.ndim < 2 or not dtypes.is_float(weights.dtype):
         return None
     if operand(layer, 2) and constant(layer, 2) is None:

@@ -11,10 +11,9 @@ It reads only the graph's structure and constants, so it needs no types or shape
 
 import numpy as np
 
-from onnx_exec.ir import dtypes
+from onnx_exec.ir import dtypes, families
+from onnx_exec.ir.families import names
 from onnx_exec.ir.graph import Graph, Node, Value
-from onnx_exec.passes import families
-from onnx_exec.passes.families import names
 from onnx_exec.passes.rewriting import constant, operand, required
 
 # The constants that narrow values may meet: beyond these lie masks and epsilons.

@@ -53,6 +53,7 @@ class Editor:
         self._rules_for = cache(lambda op: [r for r in rules if op in r.operators or not r.operators])
         self._replaced: dict[Value, Value] = {}
         self._producers: dict[Value | None, Node] = {}
+        self._outer_producers: list[dict[Value | None, Node]] = []
         self._nodes: list[Node] = []
         self._shown: list[Node] = []
 
@@ -65,10 +66,19 @@ class Editor:
         """Like `producer`, but only if the value has a single use."""
         return self.producer(value, *operators) if self.uses[value] == 1 else None
 
+    def sees(self, value: Value) -> bool:
+        """Whether a node here may read the value, which an earlier node wrote."""
+        return any(value in producers for producers in (self._producers, *self._outer_producers))
+
     def add(self, op: str, *inputs: Any, **attrs: Any) -> Value:
         """The output of a new standard node. Inputs that are not values become constants."""
         node = Node(op, as_values(inputs), [Value()], attrs, opset=self._shown[-1].opset)
         return self.insert(node)[0]
+
+    def add_with_axes(self, op: str, x: Value, axes: list[int]) -> Value:
+        """A Squeeze or an Unsqueeze, whose axes were an attribute before opset 13."""
+        is_old = self._shown[-1].opset < 13
+        return self.add(op, x, axes=axes) if is_old else self.add(op, x, np.array(axes, np.int64))
 
     def copy(self, node: Node, *inputs: Any, **attrs: Any) -> list[Value]:
         """The outputs of a node like this one, with other inputs and some other attributes."""
@@ -93,13 +103,14 @@ class Editor:
         return outputs
 
     def sweep(self, graph: Graph) -> None:
-        outer = self._nodes, self._producers
+        outer_nodes = self._nodes
+        self._outer_producers.append(self._producers)
         self._nodes, self._producers = [], {}
         for node in graph.nodes:
             self._visit(node)
         graph.nodes = self._nodes
         graph.outputs = [self._resolve(value) for value in graph.outputs]
-        self._nodes, self._producers = outer
+        self._nodes, self._producers = outer_nodes, self._outer_producers.pop()
 
     def _resolve(self, value: Value) -> Value:
         while value in self._replaced:

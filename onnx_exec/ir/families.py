@@ -1,4 +1,4 @@
-"""Standard operators, grouped by what the passes may assume of them."""
+"""Standard operators, grouped by what inference and the passes may assume of them."""
 
 
 def names(text: str) -> frozenset[str]:
@@ -22,3 +22,21 @@ NORMS = names(
 )
 ARITHMETIC = names("Add Sub Mul Div Sum Mean Max Min PRelu")
 COMPARISONS = names("Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf")
+UNARY = ACTIVATIONS | names(
+    """Identity Cast Exp Log Sqrt Reciprocal Sign Floor Ceil Round Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh
+    Acosh Atanh Shrink Not BitwiseNot IsNaN IsInf"""
+)
+REDUCTIONS = names(
+    """ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp
+    ReduceSumSquare"""
+)
+# They take the channels on axis 1, and space after them.
+SPATIAL = POOLS | names(
+    """Conv ConvTranspose ConvInteger QLinearConv DeformConv LpPool GlobalLpPool LRN BatchNormalization
+    InstanceNormalization GroupNormalization DepthToSpace SpaceToDepth GridSample"""
+)
+BROADCASTING = names(
+    """Add Sub Mul Div Pow Mod Sum Mean Max Min Where And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual
+    BitwiseAnd BitwiseOr BitwiseXor"""
+)
+RECURRENT = names("RNN GRU LSTM")

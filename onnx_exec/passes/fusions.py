@@ -1,0 +1,156 @@
+"""Operators that exporters spell out, recovered where the model's opset has them.
+
+These rules read the types and shapes that inference noted.
+"""
+
+import math
+
+import numpy as np
+
+from onnx_exec.ir import dtypes
+from onnx_exec.ir.graph import Node, Value
+from onnx_exec.passes.rewriting import (
+    Editor,
+    Replacement,
+    constant,
+    parameter,
+    required,
+    rule,
+    split_constant,
+)
+
+
+def scalar(value: Value | None, beside: Value) -> float | None:
+    """The number in a float constant of one element, which cannot raise the rank of `beside`."""
+    array = None if value is None else value.const
+    if array is None or array.size != 1 or not dtypes.is_float(array.dtype):
+        return None
+    return float(array.item()) if array.ndim <= len(beside.shape or ()) else None
+
+
+def _near(number: float | None, wanted: float) -> bool:
+    """Equal, but for the digits that exporters drop."""
+    return number is not None and math.isclose(number, wanted, rel_tol=2e-6)
+
+
+def with_scalar(value: Value | None, op: str, number: float, editor: Editor) -> Value | None:
+    """The `x` of `value = x op number`."""
+    node = editor.producer(value, op)
+    parts = split_constant(node) if node else None
+    if node is None or parts is None:
+        return None
+    other = node.inputs[1 if node.inputs[0] is parts[0] else 0]
+    return parts[0] if _near(scalar(other, parts[0]), number) else None
+
+
+def factors(node: Node, editor: Editor) -> tuple[list[Value], float]:
+    """A tree of multiplications, as its tensors and the product of its scalars."""
+    left, right = required(node, 0), required(node, 1)
+    if node.attrs:
+        return [node.output], 1
+    if node.op == "Div":
+        divisor = scalar(right, left)
+        if not divisor:
+            return [node.output], 1
+        tensors, number = _factors_of(left, editor)
+        return tensors, number / divisor
+    for x, other in ((left, right), (right, left)):
+        if (multiplier := scalar(other, x)) is not None:
+            tensors, number = _factors_of(x, editor)
+            return tensors, number * multiplier
+    (first, a), (second, b) = _factors_of(left, editor), _factors_of(right, editor)
+    return first + second, a * b
+
+
+def _factors_of(value: Value, editor: Editor) -> tuple[list[Value], float]:
+    node = editor.private(value, "Mul", "Div")
+    # Activations have few factors, and a long chain must not be walked from each of its links.
+    deeper = node and editor.private(node.inputs[0], "Mul", "Div")
+    deepest = deeper and editor.private(deeper.inputs[0], "Mul", "Div")
+    return factors(node, editor) if node and not deepest else ([value], 1)
+
+
+def _scaled(value: Value | None, number: float, editor: Editor) -> Value | None:
+    """The `x` of `value = x * number`, which may be written as a division."""
+    return with_scalar(value, "Mul", number, editor) or with_scalar(value, "Div", 1 / number, editor)
+
+
+def _is_cube(value: Value | None, x: Value, editor: Editor) -> bool:
+    product = editor.producer(value, "Mul")
+    return with_scalar(value, "Pow", 3, editor) is x or bool(
+        product and factors(product, editor) == ([x] * 3, 1)
+    )
+
+
+def _gelu_form(x: Value, gate: Value, editor: Editor) -> str | None:
+    """How `gate` approximates twice the normal distribution function of `x`, if it does."""
+    curve = editor.producer(with_scalar(gate, "Add", 1, editor), "Erf", "Tanh")
+    if curve is None:
+        return None
+    if curve.op == "Erf":
+        return "none" if _scaled(curve.inputs[0], math.sqrt(0.5), editor) is x else None
+    total = editor.producer(_scaled(curve.inputs[0], math.sqrt(2 / math.pi), editor), "Add")
+    if total is None or x not in total.inputs:
+        return None
+    other = total.inputs[1 if total.inputs[0] is x else 0]
+    return "tanh" if _is_cube(_scaled(other, 0.044715, editor), x, editor) else None
+
+
+def _is_relu6_of_shifted(gate: Value, editor: Editor) -> Value | None:
+    """The `x` of `gate = clip(x + 3, 0, 6)`."""
+    clip = editor.private(gate, "Clip")
+    if clip is None or (parameter(clip, "min", 1), parameter(clip, "max", 2)) != (0, 6):
+        return None
+    return with_scalar(clip.inputs[0], "Add", 3, editor)
+
+
+@rule("Mul", "Div")
+def recover_activation(node: Node, editor: Editor) -> Replacement:
+    """Gelu, HardSwish, HardSigmoid and Swish."""
+    if node.output.dtype not in (dtypes.FLOAT32, dtypes.FLOAT16) or node.opset < 7:
+        return None
+    tensors, number = factors(node, editor)
+    if len(tensors) == 1 and _near(number, 1 / 6) and (shifted := _is_relu6_of_shifted(tensors[0], editor)):
+        return editor.add("HardSigmoid", shifted, alpha=1 / 6, beta=0.5)
+    for x, gate in (tensors, tensors[::-1]) if len(tensors) == 2 else ():
+        if node.opset >= 20 and _near(number, 0.5) and (form := _gelu_form(x, gate, editor)):
+            return editor.add("Gelu", x, approximate=form)
+        if _near(number, 1 / 6) and _is_relu6_of_shifted(gate, editor) is x:
+            return editor.add("Mul", x, editor.add("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+        curve = editor.private(gate, "HardSigmoid", "Sigmoid")
+        if curve is None or curve.inputs[0] is not x or number != 1:
+            continue
+        if curve.op == "Sigmoid" and node.opset >= 24:
+            return editor.add("Swish", x)
+        is_swish_gate = _near(curve.attrs.get("alpha"), 1 / 6) and _near(curve.attrs.get("beta", 0.5), 0.5)
+        if is_swish_gate and node.opset >= 14:
+            return editor.add("HardSwish", x)
+    return None
+
+
+@rule("Add")
+def recover_gemm(node: Node, editor: Editor) -> Replacement:
+    parts = split_constant(node)
+    product = editor.private(parts[0], "MatMul") if parts else None
+    weights = constant(product, 1) if product else None
+    if parts is None or product is None or weights is None or node.opset < 7:
+        return None
+    x, bias = required(product), parts[1]
+    if len(x.shape or ()) != 2 or weights.ndim != 2 or weights.dtype not in (dtypes.FLOAT32, dtypes.FLOAT16):
+        return None
+    if bias.shape not in ((weights.shape[1],), (1, weights.shape[1])):
+        return None
+    return editor.add("Gemm", x, product.inputs[1], node.inputs[1 if node.inputs[0] is parts[0] else 0])
+
+
+@rule("Clip", "Relu")
+def merge_relu(node: Node, editor: Editor) -> Replacement:
+    """A Relu is idle before another, or before a Clip at or above zero."""
+    relu = editor.producer(node.inputs[0], "Relu")
+    lowest = 0 if node.op == "Relu" else parameter(node, "min", 1)
+    if relu is None or not np.isscalar(lowest) or not lowest >= 0:
+        return None
+    return editor.copy(node, relu.inputs[0], *node.inputs[1:])
+
+
+RULES = (recover_activation, recover_gemm, merge_relu)

@@ -1,0 +1,121 @@
+"""Shape arithmetic gives way to constants, as far as that holds for every size of the inputs."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from onnx_exec.interpreter.infer import Facts, infer, known_elements
+from onnx_exec.ir.graph import Graph, Node, Value
+from onnx_exec.ir.sizes import Size, same, same_shape
+from onnx_exec.passes.rewriting import Editor, Replacement, Rule, parameter, required, rewrite
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def fold_shapes(graph: Graph) -> bool:
+    """Infer shapes, note them on the values, and apply all that follows from them."""
+    folder = _Folder(infer(graph))
+    return rewrite(
+        graph,
+        Rule(frozenset(), folder.reuse_sizes),
+        Rule(frozenset({*RESHAPES, "Expand", "Tile", "Slice", "Split", "Pad"}), folder.drop_idle),
+        Rule(frozenset({"Concat"}), folder.drop_empty_parts),
+        Rule(frozenset(RESHAPES), folder.simplify_reshape),
+        Rule(frozenset({"Transpose"}), folder.merge_into_reshape),
+    )
+
+
+def constant_target(source: tuple[Size, ...] | None, shape: tuple[Size, ...], may_infer: bool) -> Any:
+    """A Reshape target that turns `source` into `shape` whatever the symbols are, or None.
+
+    A -1 is ambiguous beside a size that turns out to be 0, so it stands beside a copied size only where
+    the model had one already (`may_infer`).
+    """
+    target = []
+    for axis, size in enumerate(shape):
+        copied = source is not None and axis < len(source) and same(size, source[axis])
+        target.append(size if isinstance(size, int) and size else 0 if copied else -1)
+    if target.count(-1) > 1 or any(same(size, 0) for size in shape):
+        return None
+    if -1 in target and 0 in target and not may_infer:
+        return None
+    return np.array(target, np.int64)
+
+
+class _Folder:
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        # The values that hold each list of sizes.
+        self._holders: dict[Hashable, list[Value]] = {}
+
+    def _shape(self, value: Value | None) -> tuple[Size, ...] | None:
+        fact = value and self._facts.get(value, value.const)
+        return None if fact is None else fact.shape
+
+    def reuse_sizes(self, node: Node, editor: Editor) -> Replacement:
+        """A result that is known is a constant, and sizes that were worked out before are not again."""
+        fact = self._facts.get(node.output) if len(node.outputs) == 1 and node.outputs[0] else None
+        if isinstance(fact, np.ndarray):
+            return None if node.op == "DequantizeLinear" else Value.constant(fact)
+        if (elements := known_elements(fact)) is None:
+            return None
+        holders = self._holders.setdefault((fact.dtype, fact.shape, repr(elements)), [])
+        earlier = next((value for value in holders if editor.sees(value)), None)
+        if earlier is None:
+            holders.append(node.output)
+        return earlier
+
+    def drop_idle(self, node: Node, editor: Editor) -> Replacement:
+        before, after = self._shape(node.inputs[0]), self._shape(node.outputs[0])
+        if before is None or after is None or len(node.outputs) > 1 or not same_shape(before, after):
+            return None
+        if node.op == "Slice":
+            steps = parameter(node, "steps", 4, [])
+            return required(node) if steps is not None and all(step > 0 for step in steps) else None
+        if node.op == "Pad":
+            pads = parameter(node, "pads", 1)
+            return required(node) if pads is not None and not any(pads) else None
+        return required(node)
+
+    def drop_empty_parts(self, node: Node, editor: Editor) -> Replacement:
+        axis = node.attrs.get("axis", 1)
+        shapes = [self._shape(value) for value in node.inputs]
+        empty = [
+            bool(shape and -len(shape) <= axis < len(shape) and same(shape[axis], 0)) for shape in shapes
+        ]
+        kept = [value for value, is_empty in zip(node.inputs, empty) if not is_empty]
+        return editor.copy(node, *kept) if 0 < len(kept) < len(node.inputs) else None
+
+    def simplify_reshape(self, node: Node, editor: Editor) -> Replacement:
+        """Reshape from the start of a chain of reshapes, and to a constant target."""
+        shape = self._shape(node.output)
+        if shape is None or node.opset < 5:
+            return None
+        elements = (
+            known_elements(self._facts.get(required(node, 1), required(node, 1).const))
+            if node.op == "Reshape"
+            else []
+        )
+        may_infer = any(same(size, -1) for size in elements or ())
+        before = editor.producer(node.inputs[0], *RESHAPES)
+        if before and (result := self._reshape(required(before), shape, may_infer, editor)):
+            return result
+        if node.op == "Reshape" and required(node, 1).const is None:
+            return self._reshape(required(node), shape, may_infer, editor)
+        return None
+
+    def merge_into_reshape(self, node: Node, editor: Editor) -> Replacement:
+        """A Transpose that moves only axes of size 1 is a Reshape."""
+        before, after, perm = self._shape(node.inputs[0]), self._shape(node.output), node.attrs.get("perm")
+        if before is None or after is None or perm is None or node.opset < 5:
+            return None
+        moved = [axis for axis in perm if not same(before[axis], 1)]
+        return self._reshape(required(node), after, False, editor) if moved == sorted(moved) else None
+
+    def _reshape(self, x: Value, shape: tuple[Size, ...], may_infer: bool, editor: Editor) -> Value | None:
+        source = self._shape(x)
+        if source is not None and same_shape(source, shape):
+            return x
+        target = constant_target(source, shape, may_infer)
+        return None if target is None else editor.add("Reshape", x, target)

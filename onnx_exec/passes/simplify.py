@@ -1,0 +1,47 @@
+"""The converter's simplification: the list of passes, run until none finds anything."""
+
+from collections.abc import Callable
+
+from onnx_exec.ir.cleanup import merge_duplicates
+from onnx_exec.ir.graph import Graph
+from onnx_exec.passes import STRUCTURAL_RULES, constants, fusions, norms, softmax, transposes
+from onnx_exec.passes.layout import push_transposes
+from onnx_exec.passes.rewriting import Rule, rewrite
+from onnx_exec.passes.shape_folding import fold_shapes
+from onnx_exec.passes.weights import merge_equal_weights
+
+# A pass says whether it changed the graph.
+Pass = Callable[[Graph], bool]
+MAX_ROUNDS = 24
+
+
+def _sweep(*rules: Rule) -> Pass:
+    return lambda graph: rewrite(graph, *rules)
+
+
+def _merge_duplicates(graph: Graph) -> bool:
+    before = count_nodes(graph)
+    merge_duplicates(graph)
+    return count_nodes(graph) < before
+
+
+PASSES: dict[str, Pass] = {
+    "merge equal weights": merge_equal_weights,
+    "merge duplicate nodes": _merge_duplicates,
+    "fold constants, identities, BatchNorm and Pad": _sweep(constants.fold_in_file, *STRUCTURAL_RULES),
+    "fold shapes": fold_shapes,
+    "push transposes together": push_transposes,
+    "absorb transposes into weights": _sweep(transposes.reorder_weights, transposes.transpose_within_gemm),
+    "recover fused operators": _sweep(*fusions.RULES, *norms.RULES, softmax.recover_softmax),
+}
+
+
+def count_nodes(graph: Graph) -> int:
+    return sum(len(inner.nodes) for inner in graph.walk())
+
+
+def simplify(graph: Graph) -> None:
+    for _ in range(MAX_ROUNDS):
+        changes = [run(graph) for run in PASSES.values()]
+        if not any(changes):
+            break
