@@ -20,3 +20,11 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self.id}: {self.name}>"
+
+
+class DeviceTensor:
+    """A tensor that lives on a device."""
+
+    device: Device
+    shape: tuple[int, ...]
+    dtype: np.dtype

@@ -1,0 +1,3 @@
+from onnx_exec.cli import main
+
+main()

@@ -1,0 +1,72 @@
+"""The arguments that several commands share, and the feeds that they describe."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from onnx_exec import vision
+from onnx_exec.input_files import read_inputs
+from onnx_exec.ir.graph import Graph, Value
+from onnx_exec.samples import sample_inputs
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An .onnx or .tflite file, or hf://owner/repo/file.")
+]
+InputsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help="FILE or NAME=FILE, each an .npy, .npz, .pb or image file. With none, inputs are generated.",
+    ),
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option("--device", "-d", help="auto, gpu, cpu, numpy, or an id or part of a name from `devices`."),
+]
+PrecisionOption = Annotated[
+    Literal["fp16", "bf16"] | None, typer.Option(help="Mixed precision, in place of the model's own types.")
+]
+ShapeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="NAME=SIZES", help="An input's shape (x=1,3,224,224) or a named size (batch=8)."
+    ),
+]
+PreprocessOption = Annotated[
+    Literal["torch", "tensorflow", "caffe"], typer.Option(help="How images are scaled and normalised.")
+]
+SeedOption = Annotated[int, typer.Option(min=0, help="Seeds the generated inputs and the random operators.")]
+FuseOption = Annotated[bool, typer.Option(help="Fuse operators into larger kernels.")]
+PackOption = Annotated[bool, typer.Option(help="Keep tensors channels last between kernels.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def parse_shapes(texts: list[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts or ():
+        parts = re.fullmatch(r"(.+)=[\[(]?((?:\s*\d{1,18}\s*(?:[,x]|(?=[\])]?$)))*)[\])]?", text)
+        if not parts:
+            raise typer.BadParameter(f"{text!r} is not like x=1,3,224,224 or batch=8.", param_hint="--shape")
+        shapes[parts[1]] = tuple(int(size) for size in re.findall(r"\d+", parts[2]))
+    return shapes
+
+
+def gather_feeds(
+    graph: Graph, inputs: list[str] | None, shapes: list[str] | None, preset: str, seed: int
+) -> dict[str, Any]:
+    """The feeds in the files given or, with no files, generated ones. The two are never mixed."""
+    wanted = parse_shapes(shapes)
+    if not inputs:
+        return sample_inputs(graph, wanted, seed=seed)
+
+    def read_image(path: Path, value: Value) -> Any:
+        declared = [
+            wanted.get(size, [size])[0] if isinstance(size, str) else size for size in value.shape or ()
+        ]
+        return vision.preprocess(
+            vision.load_image(path), preset, wanted.get(value.name, declared), value.dtype
+        )
+
+    return read_inputs(inputs, graph, read_image)

@@ -1,0 +1,77 @@
+"""The names of a classifier's classes."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnx_exec.errors import InputError
+
+
+class Prediction(NamedTuple):
+    class_index: int
+    label: str
+    probability: float
+
+
+def load_labels(path: str | os.PathLike[str]) -> list[str]:
+    """One label a line. A .json file holds a list, a map from index to label, or that under "id2label"."""
+    path = Path(path)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        if path.suffix.lower() == ".json":
+            return _from_json(json.loads(text))
+    except OSError as error:
+        raise InputError(f"The labels {path} cannot be read: {error.strerror}. Check the path.") from error
+    except UnicodeError as error:
+        raise InputError(f"The labels {path} are not UTF-8 text. Save the file as UTF-8.") from error
+    except (ValueError, KeyError) as error:
+        raise InputError(
+            f"The labels {path} are not a JSON list, or a map from 0, 1, ... to labels: {error}"
+        ) from error
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def _from_json(content: Any) -> list[str]:
+    if isinstance(content, dict):
+        by_index = content.get("id2label", content)
+        content = (
+            [by_index[str(index)] for index in range(len(by_index))]
+            if isinstance(by_index, dict)
+            else by_index
+        )
+    if not isinstance(content, list):
+        raise ValueError(f"found {type(content).__name__}")
+    # Keras's imagenet_class_index.json pairs each label with its WordNet id.
+    return [" ".join(map(str, label)) if isinstance(label, list) else str(label) for label in content]
+
+
+def top_classes(scores: np.ndarray, labels: Sequence[str], count: int = 5) -> list[Prediction]:
+    """The likeliest classes of one item. Scores go through softmax unless they are probabilities already."""
+    values = np.asarray(scores, np.float64).ravel()
+    if len(values) != len(labels) or not labels:
+        hint = " Perhaps one of them has a background class or a heading first." * (
+            abs(len(values) - len(labels)) == 1
+        )
+        raise InputError(
+            f"The model scores {len(values)} classes, but there are {len(labels)} labels. "
+            f"Give one label a line, in the model's order.{hint}"
+        )
+    if np.isnan(values).any():
+        raise InputError(
+            "The model's scores hold NaN. Check the input, or use check_finite to find the step."
+        )
+    if scores.dtype in (np.uint8, np.int8):
+        # A quantised softmax counts in steps of 1/256, up from the type's lowest value.
+        steps = (values - np.iinfo(scores.dtype).min) / 256
+        values = steps if steps.sum() <= 1.1 else values
+    if values.min() < 0 or values.max() > 1:
+        values = np.exp(values - values.max())
+        values /= values.sum()
+    best = np.argsort(-values, kind="stable")[:count].tolist()
+    return [Prediction(index, labels[index], float(values[index])) for index in best]
