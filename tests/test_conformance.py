@@ -10,6 +10,11 @@ KNOWN_FAILURES = {
     f"test_bernoulli{variant}{form}": ONE_DRAW
     for variant in ("", "_double", "_seed")
     for form in ("", "_expanded")
+} | {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "It counts the part of a ceil_mode window that overhangs the padding. onnxruntime agrees with us."
+    ),
+    "test_attention_4d_causal_fp16_expanded": "It rounds each step of Softmax to float16, and we round once.",
 }
 
 

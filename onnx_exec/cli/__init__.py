@@ -9,6 +9,7 @@ import typer
 
 from onnx_exec.cli.bench import bench
 from onnx_exec.cli.compare import compare
+from onnx_exec.cli.conformance import conformance
 from onnx_exec.cli.devices import devices
 from onnx_exec.cli.display import printable
 from onnx_exec.cli.inspect import inspect
@@ -23,6 +24,7 @@ COMMANDS = (
     bench,
     compare,
     devices,
+    conformance,
 )
 
 app = typer.Typer(
