@@ -6,6 +6,10 @@ from graphs import check, parse
 from onnx import helper
 
 import onnx_exec
+from onnx_exec.converters.load import load_model
+from onnx_exec.interpreter.walk import Interpreter
+from onnx_exec.ir import sizes
+from onnx_exec.ir.tensor import Tensor
 
 
 def ints(*values):
@@ -25,7 +29,7 @@ def model_of(nodes, feeds, opset=18, **constants):
     for name, feed in feeds.items():
         element_type = helper.np_dtype_to_tensor_dtype(feed.dtype)
         model.graph.input.append(helper.make_tensor_value_info(name, element_type, feed.shape))
-    names = [name for node in model.graph.node for name in node.output]
+    names = [name for node in model.graph.node for name in node.output if name]
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     return model
 
@@ -42,3 +46,18 @@ def run_nodes(nodes, feeds, opset=18, **constants):
 def assert_refused(message, nodes, feeds, opset=18, **constants):
     with pytest.raises(onnx_exec.Error, match=message):
         run_nodes(nodes, feeds, opset, **constants)
+
+
+def assert_trace_holds(nodes, x, axis, opset=18, **constants):
+    """Trace with 7 elements along a symbolic axis of `x`. The guards and shapes must hold for `x` itself."""
+    symbol = sizes.Symbol("s0", 2, hint=7, guards=sizes.Guards())
+    actual = {symbol: x.shape[axis]}
+    graph = load_model(model_of(nodes, {"x": x}, opset, **constants)).graph
+    symbolic = Tensor("input", [], x.dtype, (*x.shape[:axis], symbol.size, *x.shape[axis + 1 :]))
+    traced = Interpreter().call(graph, {}, symbolic)
+
+    for (gap, relation), held in symbol.guards.assumed.items():
+        assert sizes.RELATIONS[relation](sizes.substitute(gap, actual), 0) == held, (gap, relation)
+    for tensor, array in zip(traced, run_nodes(nodes, {"x": x}, opset, **constants), strict=True):
+        shape = tuple(sizes.substitute(size, actual) for size in tensor.shape)
+        assert (shape, tensor.dtype) == (array.shape, array.dtype)

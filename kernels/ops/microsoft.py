@@ -38,7 +38,8 @@ def fused_conv(
 ) -> Array:
     y = plus(conv(x, w, bias, **attributes), residual)
     if activation == "Clip":
-        return np.clip(y, *activation_params)
+        low, high = activation_params
+        return np.clip(y, low, high)
     parameters = {"alpha": list(activation_params[:1]), "beta": list(activation_params[1:])}
     return named_activation(activation, **parameters)(y) if activation else y
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from onnx_exec.ir import sizes
-from onnx_exec.ir.shapes import axis_index
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
 from onnx_exec.kernels.ops.activations import leaky_relu, sigmoid
@@ -25,7 +24,7 @@ from onnx_exec.kernels.ops.quantised import (
     quantize_linear,
 )
 from onnx_exec.kernels.ops.recurrent import lstm
-from onnx_exec.kernels.ops.registry import op
+from onnx_exec.kernels.ops.registry import lookup, op
 
 
 def _channels_first(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -49,12 +48,6 @@ def _in_floats(function: Callable[..., Array], operands: int = 1) -> Callable[..
     return qlinear
 
 
-def _softmax(x: Array, *, axis: int = -1, flatten: bool) -> Array:
-    if not flatten:
-        return xp.softmax(x, axis)
-    return xp.softmax(x.reshape(*x.shape[: axis_index(axis, x.ndim)], -1), -1).reshape(x.shape)
-
-
 for _name, _function in {
     "QLinearAdd": _in_floats(np.add, 2),
     "QLinearMul": _in_floats(np.multiply, 2),
@@ -75,7 +68,9 @@ def nhwc_max_pool(x: Array, **attributes: Any) -> Array:
 @op("QLinearSoftmax", domain=MICROSOFT)
 def qlinear_softmax(*inputs: Array, axis: int = -1, **attributes: int) -> Array:
     """The attribute `opset` says which Softmax it was. Naming it here would bring the node's own opset."""
-    return _in_floats(_softmax)(*inputs, axis=axis, flatten=attributes["opset"] < 13)
+    softmax = lookup("", "Softmax", attributes["opset"])
+    assert softmax is not None
+    return _in_floats(softmax.function)(*inputs, axis=axis)
 
 
 @op("QLinearWhere", domain=MICROSOFT)

@@ -1,7 +1,7 @@
 """Resize and Upsample, one axis at a time. Coordinates are float32 tensors, so image sizes stay symbolic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -16,7 +16,7 @@ from onnx_exec.kernels.arrays import Array, Size
 from onnx_exec.kernels.ops.registry import op
 from onnx_exec.kernels.ops.windows import along
 
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,

@@ -3,12 +3,7 @@
 import numpy as np
 import pytest
 from graphs import normal
-from node_lists import ints, model_of, run_nodes
-
-from onnx_exec.converters.load import load_model
-from onnx_exec.interpreter.walk import Interpreter
-from onnx_exec.ir import sizes
-from onnx_exec.ir.tensor import Tensor
+from node_lists import assert_trace_holds, ints
 
 SIZES = "shape = Shape(x) lengths = Shape<end=1>(x) length = Squeeze(lengths) "
 CONSTANTS = {
@@ -49,13 +44,4 @@ CONSTANTS = {
     ],
 )
 def test_a_trace_holds_for_another_length(nodes):
-    symbol = sizes.Symbol("s0", 2, hint=7, guards=sizes.Guards())
-    feeds = {"x": normal(12, 4)}
-    graph = load_model(model_of(SIZES + nodes, feeds, 19, **CONSTANTS)).graph
-    traced = Interpreter().call(graph, {}, Tensor("input", [], feeds["x"].dtype, (symbol.size, 4)))
-
-    for (gap, relation), held in symbol.guards.assumed.items():
-        assert sizes.RELATIONS[relation](sizes.substitute(gap, {symbol: 12}), 0) == held, (gap, relation)
-    for tensor, array in zip(traced, run_nodes(SIZES + nodes, feeds, 19, **CONSTANTS), strict=True):
-        shape = tuple(sizes.substitute(size, {symbol: 12}) for size in tensor.shape)
-        assert (shape, tensor.dtype) == (array.shape, array.dtype)
+    assert_trace_holds(SIZES + nodes, normal(12, 4), axis=0, opset=19, **CONSTANTS)
