@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from onnx_exec import passes
 from onnx_exec.converters.load import ModelSource, load_model
 from onnx_exec.converters.onnx_export import weights
@@ -90,6 +92,14 @@ class InferenceSession:
         positions = None if output_names is None else self._find_outputs(output_names)
         results = self._executor.run(self._feeds.environment(input_feed))
         return detached([results[position] for position in positions] if positions else results, set())
+
+    def run_unchecked(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        """For a host that does its own checks and copies, as onnxruntime does.
+
+        `inputs` are all the graph's, in order: read-only, C-contiguous and of the declared types.
+        The results may be views of the inputs or of the weights.
+        """
+        return self._executor.run(dict(zip(self._model.graph.inputs, inputs)))
 
     def dispatch(self, input_feed: Mapping[str, Any]) -> list[Any]:
         """Start the work without waiting for it. All outputs are returned, as device tensors."""
