@@ -58,5 +58,9 @@ class _Package(ModuleType):
         is_convert_module = name == "convert" and isinstance(value, ModuleType)
         super().__setattr__(name, value.convert if is_convert_module else value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle, which Dask and joblib send functions with, knows only plain modules.
+        return importlib.import_module, (self.__name__,)
+
 
 sys.modules[__name__].__class__ = _Package
