@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 __all__ = ["NAME", "groups", "register"]
 
 NAME = "OnnxExecExecutionProvider"
-_OLDEST_ONNXRUNTIME = (1, 24)
+# Releases from 1.24 have the interface too, but fail our tests or crash in them.
+_OLDEST_ONNXRUNTIME = (1, 27)
 
 _registering = threading.Lock()
 _factory: Factory | None = None
