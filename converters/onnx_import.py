@@ -24,7 +24,11 @@ from onnx_exec.kernels.ops.registry import lookup
 
 FunctionKey = tuple[str, str, str]
 
-_CONSTANT_DTYPES = {"value_float": dtypes.FLOAT32, "value_int": dtypes.INT64, "value_string": dtypes.STRING}
+_CONSTANT_DTYPES: dict[str, np.dtype] = {
+    "value_float": dtypes.FLOAT32,
+    "value_int": dtypes.INT64,
+    "value_string": dtypes.STRING,
+}
 
 
 @dataclass

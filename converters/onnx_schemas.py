@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
@@ -26,7 +27,7 @@ def find_schema(domain: str, op: str, opset: int) -> OpSchema | None:
 
 
 @lru_cache(maxsize=4096)
-def attribute_schemas(schema: OpSchema) -> dict[str, OpSchema.Attribute]:
+def attribute_schemas(schema: OpSchema) -> dict[str, Any]:
     return schema.attributes
 
 

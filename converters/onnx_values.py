@@ -110,7 +110,8 @@ def type_proto(value: Value) -> onnx.TypeProto:
     """The inverse of `declared`. It is empty where the element type is unknown."""
     if value.dtype is None:
         return onnx.TypeProto()
-    shape = value.shape and [size if isinstance(size, int | str) else None for size in value.shape]
+    sizes = [size if isinstance(size, int | str) else None for size in value.shape or ()]
+    shape = None if value.shape is None else sizes
     proto = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
     for container in reversed(value.containers):
         if container == "seq":

@@ -152,7 +152,7 @@ def _tensor(x: Any, dtype: np.dtype | None, value: Value) -> np.ndarray:
             raise ValueError("pass an array")
         array = np.asarray(x, object) if dtype == dtypes.STRING else np.asarray(x)
         array = _cast(array, array.dtype.newbyteorder("=") if dtype is None else dtype)
-        return _read_only(np.require(array, requirements="CA"))
+        return _read_only(np.require(array, requirements=["C", "A"]))
     except (ValueError, TypeError, RuntimeError) as error:
         given = f"an array of {x.dtype}" if isinstance(x, np.ndarray) else type(x).__name__
         raise InputError(

@@ -8,6 +8,7 @@ import typer
 
 from onnx_exec import vision
 from onnx_exec.input_files import read_inputs
+from onnx_exec.ir.dtypes import FLOAT32
 from onnx_exec.ir.graph import Graph, Value
 from onnx_exec.samples import sample_inputs
 
@@ -66,7 +67,10 @@ def gather_feeds(
             wanted.get(size, [size])[0] if isinstance(size, str) else size for size in value.shape or ()
         ]
         return vision.preprocess(
-            vision.load_image(path), preset, wanted.get(value.name, declared), value.dtype
+            vision.load_image(path),
+            preset,
+            wanted.get(value.name, declared),
+            FLOAT32 if value.dtype is None else value.dtype,
         )
 
     return read_inputs(inputs, graph, read_image)

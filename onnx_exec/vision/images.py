@@ -10,7 +10,7 @@ from onnx_exec.errors import InputError, LimitError
 
 
 def load_image(source: str | os.PathLike[str] | BinaryIO) -> np.ndarray:
-    """The picture as a viewer shows it: upright, on white where transparent, as uint8 [height, width, RGB]."""
+    """uint8 [height, width, RGB], as a viewer shows it: upright, and white where transparent."""
     try:
         with Image.open(source) as opened:
             image = _eight_bit(ImageOps.exif_transpose(opened))
@@ -40,7 +40,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def resize_and_crop(image: np.ndarray, size: tuple[int, int], crop: float = 1.0) -> np.ndarray:
-    """The middle of a uint8 image at `size` (height, width), undistorted. `crop` is the share that is kept."""
+    """The middle of a uint8 image at `size` (height, width), undistorted. `crop` is the share kept."""
     if min(size) < 1 or not 0 < crop <= 1:
         raise InputError(f"An image cannot be cut to size {size} with crop {crop}, which must be in (0, 1].")
     picture = Image.fromarray(image)

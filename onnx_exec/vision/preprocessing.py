@@ -60,7 +60,7 @@ def preprocess(
     if shape[axis] == 1:
         pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
         mean, deviation = mean.mean(keepdims=True), deviation.mean(keepdims=True)
-    values = (pixels[..., ::-1] if preset.bgr else pixels).astype(np.float32)
+    values: np.ndarray = (pixels[..., ::-1] if preset.bgr else pixels).astype(np.float32)
     if dtypes.is_float(np.dtype(dtype)):
         values = (values / preset.scale - mean) / deviation
     elif np.dtype(dtype) == np.int8:
