@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+# Relative L2 errors that rounding alone stays under, in real networks.
+TOLERANCES = {None: 1e-4, "fp16": 2e-2, "bf16": 6e-2}
+
 
 def relative_error(got: Any, want: Any) -> float:
     """The L2 norm of the difference over that of `want`, and the worst of these in a sequence or a map.

@@ -30,7 +30,7 @@ def sample_inputs(
     valid as indices, counts and masks.
     """
     feeds = dict(given or {})
-    known, sizes = _resolve(graph, shapes or {}, feeds)
+    known, sizes = resolve_shapes(graph, shapes or {}, feeds)
     random = np.random.default_rng(seed)
     for value in graph.inputs:
         if value.name in feeds or value in graph.defaults or value.containers[:1] == ("optional",):
@@ -53,7 +53,7 @@ def sample_inputs(
     return feeds
 
 
-def _resolve(
+def resolve_shapes(
     graph: Graph, shapes: Shapes, feeds: Mapping[str, Any]
 ) -> tuple[dict[Value, tuple[int, ...]], dict[str, int]]:
     """The inputs whose shapes are settled, and the named sizes that are."""

@@ -10,6 +10,7 @@ import typer
 from onnx_exec.cli.bench import bench
 from onnx_exec.cli.compare import compare
 from onnx_exec.cli.conformance import conformance
+from onnx_exec.cli.convert import convert
 from onnx_exec.cli.devices import devices
 from onnx_exec.cli.display import printable
 from onnx_exec.cli.inspect import inspect
@@ -19,6 +20,7 @@ from onnx_exec.errors import Error
 
 COMMANDS = (
     run,
+    convert,
     inspect,
     profile,
     bench,

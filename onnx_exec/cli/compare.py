@@ -4,14 +4,12 @@ from typing import Annotated
 
 import typer
 
+from onnx_exec.accuracy import TOLERANCES
 from onnx_exec.cli import arguments
 from onnx_exec.cli.display import compile_progress, print_json, print_table, say
 from onnx_exec.converters.load import load_model
 from onnx_exec.divergence import Comparison, Engine
 from onnx_exec.ir.dtypes import PRECISIONS
-
-# Relative L2 errors that rounding alone stays under, in real networks.
-TOLERANCES = {None: 1e-4, "fp16": 2e-2, "bf16": 6e-2}
 
 
 def compare(

@@ -40,7 +40,8 @@ def infer(graph: Graph) -> Facts:
     inference = _Inference()
     for value in graph.inputs:
         if not value.containers:
-            inference.assume(value, value.dtype, value.shape and [inference.named(d) for d in value.shape])
+            outline = None if value.shape is None else [inference.named(dim) for dim in value.shape]
+            inference.assume(value, value.dtype, outline)
     inference.walk(graph)
     return inference.facts
 
@@ -203,10 +204,10 @@ class _Inference:
         results = zip(*(graph.outputs[-len(node.outputs) :] for graph in node.subgraphs()))
         if node.op != "If" and len(node.attrs["body"].outputs) != len(node.outputs) + (node.op == "Loop"):
             return
-        for value, choices in zip(node.outputs, results):
-            if value and not choices[0].containers:
+        for output, choices in zip(node.outputs, results):
+            if output and not choices[0].containers:
                 outline = _either([self._fact(choice) for choice in choices]) if node.op == "If" else None
-                self.assume(value, self._dtype(choices[0]), outline)
+                self.assume(output, self._dtype(choices[0]), outline)
 
 
 def _opaque(array: np.ndarray) -> Tensor:

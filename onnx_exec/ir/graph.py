@@ -152,3 +152,5 @@ class Model:
     description: str = ""
     graph_description: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
+    # Whether the file's format keeps images as NHWC, as TFLite does.
+    channels_last: bool = False

@@ -1,6 +1,7 @@
 """Constant folding, which never makes a model much larger."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,12 +17,16 @@ SPARE_BYTES = 16 * 1024
 
 def held_bytes(array: np.ndarray) -> int:
     """The memory behind an array, which is little for a broadcast one."""
-    return array.itemsize * int(
-        np.prod([n for n, step in zip(array.shape, array.strides, strict=True) if step])
-    )
+    return array.itemsize * math.prod(size for size, stride in zip(array.shape, array.strides) if stride)
 
 
-def _fold(node: Node, size: Callable[[np.ndarray], int], budget: int) -> Replacement:
+def evaluate(node: Node) -> list[np.ndarray] | None:
+    """The node's results, if its inputs are constants and none of them is a large broadcast."""
+    arrays = [value.const for value in node.inputs if value and value.const is not None]
+    if len(arrays) + node.inputs.count(None) < len(node.inputs) or node.subgraphs():
+        return None
+    if any(array.nbytes > held_bytes(array) + SPARE_BYTES for array in arrays):
+        return None
     env: Environment = {}
     try:
         Interpreter().evaluate(node, env)
@@ -29,41 +34,32 @@ def _fold(node: Node, size: Callable[[np.ndarray], int], budget: int) -> Replace
         # A node that fails may lie in a branch that is never taken.
         return None
     results = [env[value] for value in node.writes()]
-    if not all(isinstance(result, np.ndarray) for result in results):
-        return None
-    if node.inputs and sum(map(size, results)) > budget + SPARE_BYTES:
-        return None
-    return [Value.constant(result) for result in results]
+    return results if all(isinstance(result, np.ndarray) for result in results) else None
 
 
-def _constant_inputs(node: Node) -> dict[Value, np.ndarray] | None:
-    """The node's inputs, if it is cheap to run now: all are constants, and none is a large broadcast."""
-    arrays = {}
-    for value in filter(None, node.inputs):
-        if value.const is None:
-            return None
-        arrays[value] = value.const
-    if node.subgraphs() or any(a.nbytes > SPARE_BYTES and a.nbytes > held_bytes(a) for a in arrays.values()):
-        return None
-    return arrays
+def _bytes_of(values: Iterable[Value | None]) -> int:
+    return sum(value.const.nbytes for value in set(values) if value and value.const is not None)
 
 
 @rule()
 def fold_in_memory(node: Node, editor: Editor) -> Replacement:
-    """For a session, to which views and broadcasts cost nothing."""
-    arrays = _constant_inputs(node)
-    return None if arrays is None else _fold(node, held_bytes, sum(a.nbytes for a in arrays.values()))
+    """For a session, to which broadcasts cost nothing."""
+    results = evaluate(node)
+    if results is None or sum(map(held_bytes, results)) > _bytes_of(node.inputs) + SPARE_BYTES:
+        return None
+    return [Value.constant(result) for result in results]
 
 
 @rule()
 def fold_in_file(node: Node, editor: Editor) -> Replacement:
     """For a file, which spells out every element, and keeps the weights that other nodes share."""
-    arrays = _constant_inputs(node)
     # Other engines recognise a quantised model by its DequantizeLinear nodes.
-    if arrays is None or node.op == "DequantizeLinear":
+    if node.op == "DequantizeLinear" or (results := evaluate(node)) is None:
         return None
-    freed = sum(a.nbytes for value, a in arrays.items() if editor.uses[value] == node.inputs.count(value))
-    return _fold(node, lambda array: array.nbytes, freed)
+    freed = _bytes_of(value for value in node.inputs if editor.uses[value] == node.inputs.count(value))
+    if sum(result.nbytes for result in results) > freed + SPARE_BYTES:
+        return None
+    return [Value.constant(result) for result in results]
 
 
 @rule("If")

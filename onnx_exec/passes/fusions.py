@@ -148,7 +148,7 @@ def merge_relu(node: Node, editor: Editor) -> Replacement:
     """A Relu is idle before another, or before a Clip at or above zero."""
     relu = editor.producer(node.inputs[0], "Relu")
     lowest = 0 if node.op == "Relu" else parameter(node, "min", 1)
-    if relu is None or not np.isscalar(lowest) or not lowest >= 0:
+    if relu is None or not isinstance(lowest, int | float) or not lowest >= 0:
         return None
     return editor.copy(node, relu.inputs[0], *node.inputs[1:])
 

@@ -68,7 +68,7 @@ class _Planner:
     def turns(self) -> dict[Node, tuple[Reordering, list[int]]]:
         turns = {}
         # Two regions cannot both gain from the Transpose between them. The second waits for the next round.
-        claimed: set[Node] = set()
+        claimed: set[Node | None] = set()
         for region in regions(self._graph):
             read = {required(node, n): None for node, how in region.items() for n in how.operands}
             sources = [v for v in read if v.const is None and self._producers.get(v) not in region]

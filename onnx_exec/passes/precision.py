@@ -9,6 +9,8 @@ It reads only the graph's structure and constants, so it needs no types or shape
 3. The second rule stops short of what magnifies rounding: scores, angles, exponents and outputs.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from onnx_exec.ir import dtypes, families
@@ -27,35 +29,52 @@ _FOLLOWING = families.VIEWS | families.POOLS | families.ACTIVATIONS | names("Res
 _STEPS = _FOLLOWING | families.ARITHMETIC | names("Where Cast Concat")
 
 
+@dataclass(frozen=True)
+class Policy:
+    # The values that may be narrow. Some may not be floats at all, which the caller sorts out.
+    narrow: set[Value]
+    # The products whose operands may be narrow, weights included.
+    products: set[Node]
+    # The other nodes whose results are narrow by the second rule.
+    followers: set[Node]
+    # The values that the model's own statistics say will not fit.
+    oversized: set[Value]
+
+
 def mark_storage(graph: Graph, dtype: np.dtype) -> None:
     """Set `storage` on the values, constants aside, that may be kept as `dtype`."""
-    for value in narrow_values(graph, dtype):
+    for value in choose(graph, dtype).narrow:
         value.storage = dtype
 
 
-def narrow_values(graph: Graph, dtype: np.dtype) -> set[Value]:
-    """The values that may be narrow. Some may not be floats at all, which the caller sorts out."""
+def choose(graph: Graph, dtype: np.dtype) -> Policy:
     nodes = nodes_in_order(graph)
     producers = {value: node for node in nodes for value in node.writes()}
     signals = _signals(graph, nodes)
     angles = _feeding([required(node) for node in nodes if node.op in _ANGLES], producers)
     products = {
-        node: operands
+        node
         for node in nodes
-        if (operands := product_operands(node))
-        and not signals.isdisjoint(operands)
+        if not signals.isdisjoint(operands := product_operands(node))
         and not (node.op == "MatMul" and node.output in angles)
         and all(_fits(value.const, dtype) for value in operands if value.const is not None)
     }
-    narrow = {value for operands in products.values() for value in operands if value.const is None}
-    wide = _sensitive(graph, nodes, producers, dtype)
+    norms = [node for node in nodes if node.op == "BatchNormalization" and not _statistics_fit(node, dtype)]
+    oversized = _feeding([required(node) for node in norms], producers)
+    wide = oversized | _sensitive(graph, nodes, producers)
+    narrow = {value for node in products for value in product_operands(node) if value.const is None}
+    followers = set()
     for node in nodes:
-        table = _table(node)
+        table = embedding_table(node)
         if table is not None and _fits(table, dtype):
             narrow.add(node.output)
+            followers.add(node)
         elif node in products or _stays_modest(node, narrow):
-            narrow.update(set(node.writes() if node.op == "Split" else node.writes()[:1]) - wide)
-    return narrow
+            results = node.writes() if node.op == "Split" else node.writes()[:1]
+            narrow.update(value for value in results if value not in wide)
+            if node not in products and narrow.issuperset(results):
+                followers.add(node)
+    return Policy(narrow, products, followers, oversized)
 
 
 def nodes_in_order(graph: Graph) -> list[Node]:
@@ -78,8 +97,7 @@ def _fits(weights: np.ndarray, dtype: np.dtype) -> bool:
     return dtypes.is_float(weights.dtype) and dtypes.fits(weights, dtype)
 
 
-def _table(node: Node) -> np.ndarray | None:
-    """The table of an embedding lookup."""
+def embedding_table(node: Node) -> np.ndarray | None:
     table = constant(node, 0) if node.op == "Gather" else None
     return table if table is not None and table.ndim >= 2 and dtypes.is_float(table.dtype) else None
 
@@ -89,7 +107,7 @@ def _signals(graph: Graph, nodes: list[Node]) -> set[Value]:
     counts = (dtypes.INT32, dtypes.INT64, dtypes.BOOL)
     signals = {v for inner in graph.walk() for v in inner.inputs if v.dtype is None or v.dtype not in counts}
     for node in nodes:
-        source = _table(node) is not None or node.op == "DequantizeLinear" or node.subgraphs()
+        source = embedding_table(node) is not None or node.op == "DequantizeLinear" or node.subgraphs()
         if source or (node.op not in _COUNTING and not signals.isdisjoint(node.inputs)):
             signals.update(node.writes())
     return signals
@@ -115,10 +133,10 @@ def _feeding(ends: list[Value], producers: dict[Value, Node], across_joins: bool
     return found
 
 
-def _sensitive(graph: Graph, nodes: list[Node], producers: dict[Value, Node], dtype: np.dtype) -> set[Value]:
+def _sensitive(graph: Graph, nodes: list[Node], producers: dict[Value, Node]) -> set[Value]:
     ends = [value for inner in graph.walk() for value in inner.outputs]
     for node in nodes:
-        if node.op in _SENSITIVE or (node.op == "BatchNormalization" and not _statistics_fit(node, dtype)):
+        if node.op in _SENSITIVE:
             ends += _variables(node)
         elif node.op == "GridSample":
             ends.append(required(node, 1))

@@ -50,7 +50,7 @@ class _Folder:
         self._holders: dict[Hashable, list[Value]] = {}
 
     def _shape(self, value: Value | None) -> tuple[Size, ...] | None:
-        fact = value and self._facts.get(value, value.const)
+        fact: Any = value and self._facts.get(value, value.const)
         return None if fact is None else fact.shape
 
     def reuse_sizes(self, node: Node, editor: Editor) -> Replacement:
@@ -58,7 +58,7 @@ class _Folder:
         fact = self._facts.get(node.output) if len(node.outputs) == 1 and node.outputs[0] else None
         if isinstance(fact, np.ndarray):
             return None if node.op == "DequantizeLinear" else Value.constant(fact)
-        if (elements := known_elements(fact)) is None:
+        if fact is None or (elements := known_elements(fact)) is None:
             return None
         holders = self._holders.setdefault((fact.dtype, fact.shape, repr(elements)), [])
         earlier = next((value for value in holders if editor.sees(value)), None)

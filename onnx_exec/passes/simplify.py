@@ -8,7 +8,7 @@ from onnx_exec.passes import STRUCTURAL_RULES, constants, fusions, norms, softma
 from onnx_exec.passes.layout import push_transposes
 from onnx_exec.passes.rewriting import Rule, rewrite
 from onnx_exec.passes.shape_folding import fold_shapes
-from onnx_exec.passes.weights import merge_equal_weights
+from onnx_exec.passes.weights import fold_sliced_weights, merge_equal_weights
 
 # A pass says whether it changed the graph.
 Pass = Callable[[Graph], bool]
@@ -29,6 +29,7 @@ PASSES: dict[str, Pass] = {
     "merge equal weights": merge_equal_weights,
     "merge duplicate nodes": _merge_duplicates,
     "fold constants, identities, BatchNorm and Pad": _sweep(constants.fold_in_file, *STRUCTURAL_RULES),
+    "fold sliced weights": fold_sliced_weights,
     "fold shapes": fold_shapes,
     "push transposes together": push_transposes,
     "absorb transposes into weights": _sweep(transposes.reorder_weights, transposes.transpose_within_gemm),

@@ -1,4 +1,4 @@
-"""Large constants with equal contents are stored once."""
+"""Large constants are stored once, and in the form that nodes read them."""
 
 import hashlib
 from collections import defaultdict
@@ -8,7 +8,8 @@ import numpy as np
 
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.cleanup import COMPARED_BYTES
-from onnx_exec.ir.graph import Graph, Value
+from onnx_exec.ir.graph import Graph, Node, Value
+from onnx_exec.passes.constants import SPARE_BYTES, evaluate
 
 
 def constants_of(graph: Graph) -> list[tuple[Value, np.ndarray]]:
@@ -32,3 +33,20 @@ def merge_equal_weights(graph: Graph) -> bool:
                 merged[value] = first
     graph.substitute(merged)
     return bool(merged)
+
+
+def fold_sliced_weights(graph: Graph) -> bool:
+    """Weights that are only ever cut into pieces are stored as the pieces, if those are no larger."""
+    readers: defaultdict[Value | None, list[Node]] = defaultdict(list)
+    for node in (node for inner in graph.walk() for node in inner.nodes):
+        for value in node.inputs:
+            readers[value].append(node)
+    pieces = {}
+    for value, array in constants_of(graph):
+        if array.nbytes > SPARE_BYTES and all(node.op in ("Slice", "Gather") for node in readers[value]):
+            results = {node.output: evaluate(node) for node in readers[value]}
+            known = {output: result[0] for output, result in results.items() if result}
+            if len(known) == len(results) and sum(piece.nbytes for piece in known.values()) <= array.nbytes:
+                pieces.update({output: Value.constant(piece, output.name) for output, piece in known.items()})
+    graph.substitute(pieces)
+    return bool(pieces)
