@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from onnx_exec.converters import external_data, hub, sniff
 from onnx_exec.converters.external_data import ExternalData, Locate
+from onnx_exec.converters.limits import MAX_NESTING
 from onnx_exec.converters.onnx_import import import_onnx
 from onnx_exec.errors import LimitError, ModelError
 from onnx_exec.ir.graph import Model
@@ -65,7 +66,11 @@ def _read(path: Path) -> onnx.ModelProto | bytes:
 def _parse(data: bytes, name: str) -> onnx.ModelProto:
     try:
         proto = onnx.ModelProto.FromString(data)
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise LimitError(
+                f"{name} has subgraphs nested more than {MAX_NESTING} deep. Flatten it."
+            ) from error
         proto = onnx.ModelProto()
     if not proto.HasField("graph"):
         raise ModelError(f"{name} {sniff.diagnose(data[: sniff.HEAD_BYTES], len(data))}")

@@ -167,5 +167,26 @@ def test_import_starts_no_driver_and_the_other_ways_in_load_on_use():
         import sys, onnx_exec
         assert not {"pyopencl", "PIL", "typer", "onnxruntime", "huggingface_hub"} & sys.modules.keys()
         assert onnx_exec.vision.load_image and onnx_exec.backend.prepare
+        import onnx_exec.convert
+        assert callable(onnx_exec.convert)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_device_tensors_feed_run_and_dispatch(device):
+    model = parse("g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    session, x = InferenceSession(model, device, small_work_on_host=False), normal(5)
+    (negated,) = session.dispatch({"x": x})
+    (restored,) = session.dispatch({"x": negated})
+    np.testing.assert_array_equal(restored.numpy(), x)
+    np.testing.assert_array_equal(session.run(None, {"x": device.tensor(x)}), [-x])
+    for wrong, message in [(x.astype(np.float16), "device tensor of float16"), (x[None], "takes shape")]:
+        with pytest.raises(InputError, match=message):
+            session.dispatch({"x": device.tensor(wrong)})
+
+
+def test_result_does_not_alias_a_device_tensor(device):
+    session, x = InferenceSession(parse("g (float[5] x) => (x) {}"), device), normal(5)
+    tensor = device.tensor(x)
+    session.run(None, {"x": tensor})[0].fill(9)
+    np.testing.assert_array_equal(tensor.numpy(), x)

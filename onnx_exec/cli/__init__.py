@@ -1,5 +1,6 @@
 """The `onnx-exec` command. Results go to standard output, and progress and refusals to standard error."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -57,6 +58,8 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 for success, 1 for a failure, and 2 for a wrong call."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names and labels may not fit the locale.
     try:
         app(arguments, prog_name="onnx-exec")
     except (Error, OSError, MemoryError) as error:

@@ -18,7 +18,7 @@ ModelArgument = Annotated[
 InputsArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[INPUT]...",
+        metavar="INPUT",
         help="FILE or NAME=FILE, each an .npy, .npz, .pb or image file. With none, inputs are generated.",
     ),
 ]

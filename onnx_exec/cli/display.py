@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,11 +19,13 @@ from onnx_exec.ir import dtypes
 
 # Wide enough that no row is wrapped when the output goes to a file or a pipe.
 PIPE_WIDTH = 10_000
+# ASCII's and Latin-1's control characters, tab aside, and those that reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
     """Control characters are spelled out, so that a name cannot drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\t" else repr(char)[1:-1] for char in text)
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(line: str = "") -> None:

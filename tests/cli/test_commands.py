@@ -1,3 +1,4 @@
+import io
 import json
 import logging
 import sys
@@ -96,6 +97,15 @@ def test_inspect(cli):
     assert report["operators"] == {"Sub": 1, "Relu": 1}
     assert report["inputs"][0] == {"name": "a", "shape": ["n"], "type": "tensor(float)"}
     assert "d = Sub(a, b)" in cli("inspect sub.onnx --graph")
+
+
+def test_names_that_the_locale_cannot_spell(cli, monkeypatch):
+    model = onnx.load("sub.onnx")
+    model.producer_name = "café"
+    onnx.save(model, "sub.onnx")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    cli("inspect sub.onnx")
+    assert rb"caf\xe9" in sys.stdout.buffer.getvalue()
 
 
 def test_devices(cli):

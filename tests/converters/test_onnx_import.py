@@ -168,15 +168,16 @@ def test_functions_past_the_limits(depth, calls, message):
         load_model(with_functions("y = local.F0(x)", *chain, f"F{depth} (v) => (w) {{ w = Neg(v) }}"))
 
 
-def test_subgraphs_past_the_limit():
+@pytest.mark.parametrize("depth", [limits.MAX_NESTING + 1, 100])
+def test_subgraphs_past_the_limit(depth):
     model = body("", c=True)
     graph = model.graph
-    for _ in range(limits.MAX_NESTING + 1):
+    for _ in range(depth):
         node = graph.node.add(op_type="If", input=["c"], output=["y"])
         graph = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
         graph.name = "branch"
     with pytest.raises(LimitError, match="nested"):
-        load_model(model)
+        load_model(model.SerializeToString())
 
 
 @pytest.mark.parametrize(
