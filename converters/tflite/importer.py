@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from onnx_exec.converters.builder import Builder
+from onnx_exec.converters.onnx_schemas import attribute_schemas, check_against_schema, find_schema
 from onnx_exec.converters.tflite.operation import TRANSLATIONS, Operation, quantize
 from onnx_exec.converters.tflite.reader import File, Operator, Tensor
 from onnx_exec.errors import Error, ModelError, UnsupportedError
-from onnx_exec.ir.graph import Model, Value
+from onnx_exec.ir.graph import Model, Node, Value
 
 # Subgraphs are translated anew for each use, so a file whose subgraphs call each other must be stopped.
 MOST_USES_OF_A_SUBGRAPH = 1000
@@ -35,10 +36,19 @@ def import_tflite(data: Any) -> Model:
 
 def _refuse(features: list[str]) -> None:
     if features:
+        listed = ", ".join(sorted(set(features)))
         raise UnsupportedError(
-            f"The TFLite model uses operators that onnx_exec cannot import: {', '.join(sorted(set(features)))}"
-            ". Convert it without them, or run it with LiteRT."
+            f"The TFLite model uses operators that onnx_exec cannot import: {listed}. "
+            "Convert it without them, or run it with LiteRT."
         )
+
+
+def _check_operands(node: Node) -> None:
+    """Some translations pass on as many inputs as the file lists, and the passes rely on the count."""
+    schema = find_schema(node.domain, node.op, node.opset)
+    assert schema is not None
+    known = attribute_schemas(schema)
+    check_against_schema(node, {name: int(known[name].type) for name in node.attrs}, schema)
 
 
 class _Importer:
@@ -58,6 +68,9 @@ class _Importer:
         results = self.call(0, inputs)
         _refuse(self.refused)
         model = self.build.model(inputs, dict(zip(outputs, results)), "main")
+        for graph in model.graph.walk():
+            for node in graph.nodes:
+                _check_operands(node)
         model.description = self.file.description
         model.channels_last = True
         return model

@@ -65,8 +65,28 @@ def test_published_file(test_data, name, run):
 def test_mediapipe(name, device):
     data, feeds = models.fetch(name).read_bytes(), models.inputs(name)
     want = run_litert(data, feeds, reference=False)
-    for got in onnx_exec.InferenceSession(data, device).run(None, feeds), run_converted(data, feeds):
-        assert max(models.relative_error(*pair) for pair in zip(got, want, strict=True)) < 1e-4
+    for model in data, onnx_exec.convert(data):
+        session = onnx_exec.InferenceSession(model, device)
+        for got, expected in zip(session.run(None, feeds), want, strict=True):
+            assert models.relative_error(got, expected) < 1e-4
+        assert device.kind == "numpy" or "opencl" in {step.engine for step in session.profile(feeds)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MEDIAPIPE)
+def test_converted_mediapipe_in_onnxruntime(name):
+    data, feeds = models.fetch(name).read_bytes(), models.inputs(name)
+    for got, want in zip(run_converted(data, feeds), run_litert(data, feeds, reference=False), strict=True):
+        # onnxruntime's Sigmoid has an absolute error of 2e-8, which is 2e-4 of one model's score.
+        assert models.relative_error(got, want) < 1e-4 or np.abs(got - want).max() < 1e-7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MEDIAPIPE)
+def test_in_nchw_only_a_reshape_needs_a_transpose(name):
+    nodes = onnx_exec.convert(models.fetch(name), layout="nchw").graph.node
+    transposed = {node.output[0] for node in nodes if node.op_type == "Transpose"}
+    assert {node.op_type for node in nodes if transposed.intersection(node.input)} <= {"Reshape"}
 
 
 def small_network():
@@ -127,6 +147,11 @@ def test_unsupported_forms_are_all_listed():
 def test_subgraph_that_calls_itself():
     with pytest.raises(ModelError, match="damaged"):
         import_tflite(chain(("WHILE", options("While"))))
+
+
+def test_wrong_number_of_inputs():
+    with pytest.raises(ModelError, match="'ABS 0' has 2 inputs"):
+        import_tflite(chain(("ABS", None)))
 
 
 def constant_model(constant):
