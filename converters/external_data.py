@@ -45,6 +45,9 @@ class ExternalData:
         self._locate = locate
         self._files: dict[str, tuple[Path, memoryview]] = {}
 
+    def paths(self) -> frozenset[Path]:
+        return frozenset(path for path, _ in self._files.values())
+
     def read(self, tensor: onnx.TensorProto, size: int) -> memoryview:
         """The `size` bytes of a tensor, read-only and not copied."""
         fields = {entry.key: entry.value for entry in tensor.external_data}

@@ -43,7 +43,10 @@ def load_model(source: ModelSource) -> Model:
 
 def _import(content: onnx.ModelProto | bytes, locate: Locate) -> Model:
     if isinstance(content, onnx.ModelProto):
-        return import_onnx(content, ExternalData(locate))
+        external = ExternalData(locate)
+        model = import_onnx(content, external)
+        model.data_files = external.paths()
+        return model
     from onnx_exec.converters.tflite import import_tflite
 
     return import_tflite(content)

@@ -12,7 +12,8 @@ from onnx_exec.cli.display import print_json, print_table, printable, say
 from onnx_exec.conversion.pipeline import Conversion
 from onnx_exec.conversion.report import Report
 from onnx_exec.conversion.settings import Settings
-from onnx_exec.converters.onnx_export import save_model
+from onnx_exec.converters.onnx_export import MAX_EMBEDDED_BYTES, save_model
+from onnx_exec.errors import ConversionError
 
 Names = list[str] | None
 
@@ -56,7 +57,7 @@ def convert(
         precision, layout, shapes, opset, from_value or (), to_value or (), narrow_io, tolerance, check
     )
     conversion = Conversion(model, settings)
-    graph, report = conversion.model.graph, conversion.report
+    graph, data_files, report = conversion.model.graph, conversion.model.data_files, conversion.report
     conversion.finish([arguments.gather_feeds(graph, sample, None, sample_preprocess, 0)] if sample else [])
     if as_json:
         print_json(asdict(report))
@@ -66,9 +67,22 @@ def convert(
         print("warning:", printable(warning), file=sys.stderr)
     if not force:
         report.raise_failures()
+    _spare_input(
+        Path(model), data_files, out, external_data or report.after.weight_bytes > MAX_EMBEDDED_BYTES
+    )
     save_model(conversion.model, out, external_data or None)
     if not as_json:
         say(f"Wrote {out}.")
+
+
+def _spare_input(source: Path, data_files: frozenset[Path], out: Path, has_data: bool) -> None:
+    """A model that was renamed still reads the data file of its old name, which the output might take."""
+    targets = [out, out.with_name(f"{out.name}.data")] if has_data else [out]
+    for target in targets if out.resolve() != source.resolve() else ():
+        if target.resolve() in data_files:
+            raise ConversionError(
+                f"{target} holds the weights of {source}. Choose another name for the output."
+            )
 
 
 def _show(report: Report) -> None:

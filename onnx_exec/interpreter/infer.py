@@ -17,7 +17,7 @@ from onnx_exec.errors import Error
 from onnx_exec.interpreter.outlines import Outline, output_dtypes, output_outlines
 from onnx_exec.interpreter.walk import Interpreter, is_tensor
 from onnx_exec.ir import dtypes, sizes
-from onnx_exec.ir.families import BROADCASTING, RECURRENT
+from onnx_exec.ir.families import BROADCASTING, RECURRENT, REDUCTIONS, UNARY
 from onnx_exec.ir.graph import Dim, Graph, Node, Value
 from onnx_exec.ir.primitives import MAX_SIZES, from_sizes
 from onnx_exec.ir.shapes import Shape, as_shape, reshaped
@@ -134,6 +134,9 @@ class _Inference:
         return True
 
     def _results(self, node: Node, inputs: list[Any]) -> list[Any]:
+        if node.op in BROADCASTING or node.op in UNARY or node.op in REDUCTIONS:
+            # Integers from the data may overflow or round, which arithmetic on symbols would miss.
+            inputs = [_opaque(x) if _holds_data(x) else x for x in inputs]
         if not node.domain and len(inputs) > 1:
             x, target = inputs[0], known_elements(inputs[1])
             if node.op == "Reshape" and target is not None:
@@ -210,7 +213,11 @@ class _Inference:
                 self.assume(output, self._dtype(choices[0]), outline)
 
 
-def _opaque(array: np.ndarray) -> Tensor:
+def _holds_data(fact: Any) -> bool:
+    return any(symbol.low < 0 for size in known_elements(fact) or () for symbol in sizes.symbols(size))
+
+
+def _opaque(array: Any) -> Tensor:
     return Tensor("input", [], array.dtype, array.shape)
 
 

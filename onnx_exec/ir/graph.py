@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -154,3 +155,5 @@ class Model:
     metadata: dict[str, str] = field(default_factory=dict)
     # Whether the file's format keeps images as NHWC, as TFLite does.
     channels_last: bool = False
+    # The files of external data that the weights were read from.
+    data_files: frozenset[Path] = frozenset()

@@ -5,8 +5,6 @@ These rules read the types and shapes that inference noted.
 
 import math
 
-import numpy as np
-
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Node, Value
 from onnx_exec.passes.rewriting import (
@@ -43,31 +41,25 @@ def with_scalar(value: Value | None, op: str, number: float, editor: Editor) -> 
     return parts[0] if _near(scalar(other, parts[0]), number) else None
 
 
-def factors(node: Node, editor: Editor) -> tuple[list[Value], float]:
-    """A tree of multiplications, as its tensors and the product of its scalars."""
+def factors(node: Node, editor: Editor, depth: int = 3) -> tuple[list[Value], float]:
+    """A tree of multiplications, `depth` levels deep, as its tensors and the product of its scalars."""
+
+    def expand(value: Value) -> tuple[list[Value], float]:
+        inner = editor.private(value, "Mul", "Div") if depth > 1 else None
+        return factors(inner, editor, depth - 1) if inner else ([value], 1)
+
     left, right = required(node, 0), required(node, 1)
-    if node.attrs:
-        return [node.output], 1
     if node.op == "Div":
-        divisor = scalar(right, left)
-        if not divisor:
+        if not (divisor := scalar(right, left)):
             return [node.output], 1
-        tensors, number = _factors_of(left, editor)
+        tensors, number = expand(left)
         return tensors, number / divisor
     for x, other in ((left, right), (right, left)):
         if (multiplier := scalar(other, x)) is not None:
-            tensors, number = _factors_of(x, editor)
+            tensors, number = expand(x)
             return tensors, number * multiplier
-    (first, a), (second, b) = _factors_of(left, editor), _factors_of(right, editor)
+    (first, a), (second, b) = expand(left), expand(right)
     return first + second, a * b
-
-
-def _factors_of(value: Value, editor: Editor) -> tuple[list[Value], float]:
-    node = editor.private(value, "Mul", "Div")
-    # Activations have few factors, and a long chain must not be walked from each of its links.
-    deeper = node and editor.private(node.inputs[0], "Mul", "Div")
-    deepest = deeper and editor.private(deeper.inputs[0], "Mul", "Div")
-    return factors(node, editor) if node and not deepest else ([value], 1)
 
 
 def _scaled(value: Value | None, number: float, editor: Editor) -> Value | None:

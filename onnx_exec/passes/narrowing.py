@@ -31,6 +31,9 @@ def narrow(model: Model, dtype: np.dtype, overflowing: Set[Value] = frozenset(),
     The `overflowing` values stay float32. With `ends`, float32 inputs and outputs become `dtype`.
     """
     graph = model.graph
+    for value, declared in zip(graph.outputs, model.outputs):
+        if value.dtype is None:
+            value.dtype, value.containers = declared.dtype, declared.containers
     infer(graph)
     narrower = _Narrower(graph, dtype, overflowing, model.opsets.get("", 13))
     for value in graph.inputs if ends else ():
@@ -87,7 +90,7 @@ class _Narrower:
         elif node.op in families.RECURRENT:
             matrices = list(filter(None, node.inputs[1:3]))
         else:
-            is_lookup = precision.embedding_table(node) is not None
+            is_lookup = node in self._policy.followers and precision.embedding_table(node) is not None
             matrices = list(filter(None, node.inputs[:1])) if is_lookup else []
         weights = []
         for value in matrices:

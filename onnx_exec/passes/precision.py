@@ -7,6 +7,7 @@ It reads only the graph's structure and constants, so it needs no types or shape
    up: views, pools, activations, whole norms, and arithmetic with modest constants. Reductions,
    squares, quotients, masks and epsilons are no such steps, so statistics stay wide.
 3. The second rule stops short of what magnifies rounding: scores, angles, exponents and outputs.
+4. Nothing is narrow on its way to a dynamic quantiser, where a last digit moves whole steps.
 """
 
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ SMALLEST_CONSTANT, LARGEST_CONSTANT = 2.0**-10, 2.0**10
 
 _COUNTING = names("Shape Size Range NonZero ArgMax ArgMin") | families.COMPARISONS
 _SOFTMAXES = names("Softmax LogSoftmax")
+_QUANTISERS = names("DynamicQuantizeLinear DynamicQuantizeMatMul")
 _ANGLES = names("Sin Cos Tan")
 _SENSITIVE = _ANGLES | names("Exp Log Floor Ceil Round Mod CumSum TopK ArgMax ArgMin NonMaxSuppression")
 _FOLLOWING = families.VIEWS | families.POOLS | families.ACTIVATIONS | names("Resize Upsample Clip")
@@ -51,6 +53,7 @@ def choose(graph: Graph, dtype: np.dtype) -> Policy:
     nodes = nodes_in_order(graph)
     producers = {value: node for node in nodes for value in node.writes()}
     signals = _signals(graph, nodes)
+    nodes = _clear_of_quantisers(nodes)
     angles = _feeding([required(node) for node in nodes if node.op in _ANGLES], producers)
     products = {
         node
@@ -111,6 +114,18 @@ def _signals(graph: Graph, nodes: list[Node]) -> set[Value]:
         if source or (node.op not in _COUNTING and not signals.isdisjoint(node.inputs)):
             signals.update(node.writes())
     return signals
+
+
+def _clear_of_quantisers(nodes: list[Node]) -> list[Node]:
+    """The nodes whose results never reach a dynamic quantiser."""
+    reaching: set[Value | None] = set()
+    clear = []
+    for node in reversed(nodes):
+        if node.op in _QUANTISERS or not reaching.isdisjoint(node.writes()):
+            reaching.update(node.reads())
+        else:
+            clear.append(node)
+    return clear[::-1]
 
 
 def _variables(node: Node) -> list[Value]:

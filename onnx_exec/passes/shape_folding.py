@@ -7,8 +7,9 @@ import numpy as np
 
 from onnx_exec.interpreter.infer import Facts, infer, known_elements
 from onnx_exec.ir.graph import Graph, Node, Value
-from onnx_exec.ir.sizes import Size, same, same_shape
-from onnx_exec.passes.rewriting import Editor, Replacement, Rule, parameter, required, rewrite
+from onnx_exec.ir.shapes import Shape
+from onnx_exec.ir.sizes import same, same_shape
+from onnx_exec.passes.rewriting import Editor, Replacement, Rule, operand, parameter, required, rewrite
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -26,11 +27,11 @@ def fold_shapes(graph: Graph) -> bool:
     )
 
 
-def constant_target(source: tuple[Size, ...] | None, shape: tuple[Size, ...], may_infer: bool) -> Any:
-    """A Reshape target that turns `source` into `shape` whatever the symbols are, or None.
+def constant_target(source: Shape | None, shape: Shape, inferred: int | None) -> np.ndarray | None:
+    """A Reshape target that turns `source` into `shape` whatever the symbols are, if there is one.
 
-    A -1 is ambiguous beside a size that turns out to be 0, so it stands beside a copied size only where
-    the model had one already (`may_infer`).
+    A -1 is ambiguous beside a size that turns out to be 0, so it stands beside a copied size only on the
+    axis where the model had it already (`inferred`).
     """
     target = []
     for axis, size in enumerate(shape):
@@ -38,7 +39,7 @@ def constant_target(source: tuple[Size, ...] | None, shape: tuple[Size, ...], ma
         target.append(size if isinstance(size, int) and size else 0 if copied else -1)
     if target.count(-1) > 1 or any(same(size, 0) for size in shape):
         return None
-    if -1 in target and 0 in target and not may_infer:
+    if -1 in target and 0 in target and target.index(-1) != inferred:
         return None
     return np.array(target, np.int64)
 
@@ -49,7 +50,7 @@ class _Folder:
         # The values that hold each list of sizes.
         self._holders: dict[Hashable, list[Value]] = {}
 
-    def _shape(self, value: Value | None) -> tuple[Size, ...] | None:
+    def _shape(self, value: Value | None) -> Shape | None:
         fact: Any = value and self._facts.get(value, value.const)
         return None if fact is None else fact.shape
 
@@ -92,17 +93,14 @@ class _Folder:
         shape = self._shape(node.output)
         if shape is None or node.opset < 5:
             return None
-        elements = (
-            known_elements(self._facts.get(required(node, 1), required(node, 1).const))
-            if node.op == "Reshape"
-            else []
-        )
-        may_infer = any(same(size, -1) for size in elements or ())
+        target = operand(node, 1) if node.op == "Reshape" else None
+        elements = known_elements(self._facts.get(target, target.const)) if target else None
+        inferred = next((axis for axis, size in enumerate(elements or ()) if same(size, -1)), None)
         before = editor.producer(node.inputs[0], *RESHAPES)
-        if before and (result := self._reshape(required(before), shape, may_infer, editor)):
+        if before and (result := self._reshape(required(before), shape, inferred, editor)):
             return result
-        if node.op == "Reshape" and required(node, 1).const is None:
-            return self._reshape(required(node), shape, may_infer, editor)
+        if target and target.const is None:
+            return self._reshape(required(node), shape, inferred, editor)
         return None
 
     def merge_into_reshape(self, node: Node, editor: Editor) -> Replacement:
@@ -111,11 +109,11 @@ class _Folder:
         if before is None or after is None or perm is None or node.opset < 5:
             return None
         moved = [axis for axis in perm if not same(before[axis], 1)]
-        return self._reshape(required(node), after, False, editor) if moved == sorted(moved) else None
+        return self._reshape(required(node), after, None, editor) if moved == sorted(moved) else None
 
-    def _reshape(self, x: Value, shape: tuple[Size, ...], may_infer: bool, editor: Editor) -> Value | None:
+    def _reshape(self, x: Value, shape: Shape, inferred: int | None, editor: Editor) -> Value | None:
         source = self._shape(x)
         if source is not None and same_shape(source, shape):
             return x
-        target = constant_target(source, shape, may_infer)
+        target = constant_target(source, shape, inferred)
         return None if target is None else editor.add("Reshape", x, target)

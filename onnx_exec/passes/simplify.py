@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onnx_exec.ir.cleanup import merge_duplicates
 from onnx_exec.ir.graph import Graph
-from onnx_exec.passes import STRUCTURAL_RULES, constants, fusions, norms, softmax, transposes
+from onnx_exec.passes import STRUCTURAL_RULES, attention, constants, fusions, norms, softmax, transposes
 from onnx_exec.passes.layout import push_transposes
 from onnx_exec.passes.rewriting import Rule, rewrite
 from onnx_exec.passes.shape_folding import fold_shapes
@@ -34,6 +34,7 @@ PASSES: dict[str, Pass] = {
     "push transposes together": push_transposes,
     "absorb transposes into weights": _sweep(transposes.reorder_weights, transposes.transpose_within_gemm),
     "recover fused operators": _sweep(*fusions.RULES, *norms.RULES, softmax.recover_softmax),
+    "recover attention": _sweep(attention.recover_attention),
 }
 
 
