@@ -13,7 +13,7 @@ import numpy as np
 from onnx_exec.ir.sizes import Size
 
 # In a declared shape, a string is a named size and None an unknown one.
-Dim: TypeAlias = "Size | str | None"
+Dim: TypeAlias = Size | str | None
 
 
 @dataclass(eq=False, slots=True)

@@ -15,7 +15,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Size: TypeAlias = "int | Sym"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 RELATIONS = {"==": operator.eq, "<": operator.lt}
 
@@ -284,6 +283,7 @@ class Sym:
         return render(self, _NAME)
 
 
+Size: TypeAlias = int | Sym
 _APPLY: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "%": operator.mod,

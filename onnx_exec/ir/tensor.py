@@ -145,7 +145,10 @@ def ancestry(tensors: Sequence[Tensor], stop: Callable[[Tensor], bool] = lambda 
 
 def to_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
     """The graph of primitives that computes `outputs`."""
-    values = {id(tensor): Value(f"input{n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(inputs)}
+    values = {
+        id(tensor): Value(f"input{n}", tensor.dtype, tensor.shape, storage=tensor.storage)
+        for n, tensor in enumerate(inputs)
+    }
     graph = Graph(list(values.values()))
     for tensor in ancestry(outputs):
         if tensor.op == "const":

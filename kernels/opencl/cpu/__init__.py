@@ -1,0 +1,1 @@
+"""Templates for CPU drivers: work-groups of one item, explicit vectors and register tiles."""

@@ -1,0 +1,87 @@
+"""Depthwise convolutions and pools on a CPU, with vectors along the channels.
+
+A run of outputs along the last spatial axis is held in registers, so neighbours share their loads.
+"""
+
+from collections import defaultdict
+
+from onnx_exec.ir import dtypes
+from onnx_exec.ir.indexing import Axis, count, estimate
+from onnx_exec.ir.sizes import Size, ceil_div
+from onnx_exec.kernels.opencl import loops
+from onnx_exec.kernels.opencl.functions import c_type
+from onnx_exec.kernels.opencl.printer import Printed, Printer
+from onnx_exec.kernels.opencl.steps import Kernel, Stencil
+from onnx_exec.kernels.opencl.target import Target
+
+# The widest kernel whose last axis is unrolled.
+MAX_TAPS = 11
+
+
+def applies(step: Stencil, target: Target) -> bool:
+    return (
+        step.total.dtype == dtypes.FLOAT32
+        and step.axes[-1] is step.channel
+        and step.window.kernel[-1] <= MAX_TAPS
+    )
+
+
+def run_length(step: Stencil, target: Target) -> int:
+    """Outputs in a run: what the registers hold beside one row of weights, with little waste at the edge."""
+    most, extent = min(max(target.registers - step.window.kernel[-1] - 2, 4), 14), step.spatial[-1].extent
+    if not isinstance(extent, int):
+        return min(most, 8)
+    return min(range(most, min(most // 2, extent - 1), -1), key=lambda n: ceil_div(extent, n) * (n + 2))
+
+
+def generate(step: Stencil, target: Target) -> list[Kernel]:
+    code, across, length = Printer(target), step.spatial[-1], run_length(step, target)
+    run = Axis("run", ceil_div(across.extent, length))
+    order = [run if axis is across else axis for axis in step.axes[:-1]]
+    per_tile = ceil_div(4 * loops.TILE_ELEMENTS, length * estimate(count([step.channel, *step.taps])))
+    with loops.items(code, order, per_tile):
+        first = code.index(run.index) * length
+        for _ in code.sweep(step.channel, target.width):
+            totals = accumulate_run(code, step, first, length)
+            for n, total in enumerate(totals):
+                inside = code.tests([(first + n, across.extent)])
+                if inside is not None:
+                    with code.block(f"if ({inside[0]})" if inside else ""), code.bind({across: first + n}):
+                        code.define(step.total, total)
+                        code.store(step.store)
+    label = "x".join(str(estimate(axis.extent)) for axis in step.axes)
+    return [
+        code.kernel(
+            f"stencil {label} by {'x'.join(map(str, step.window.kernel))}", ceil_div(count(order), per_tile)
+        )
+    ]
+
+
+def accumulate_run(code: Printer, step: Stencil, first: Size, length: int) -> list[Printed]:
+    """The totals of `length` outputs from `first` on, for the lanes now bound."""
+    across, (*outer_taps, tap), (*outer_edges, edge) = step.spatial[-1], step.taps, step.term.conditions
+    term, neutral = step.term.args[0], code.value(step.term.args[1]).text
+    totals = [Printed(code.name("total"), code.width) for _ in range(length)]
+    code.line(
+        f"{c_type(term.dtype, code.width)} {', '.join(f'{total.text} = {neutral}' for total in totals)};"
+    )
+    with code.loops(outer_taps):
+        tests = code.tests([(code.index(index), extent) for index, extent in outer_edges])
+        with code.block(f"if ({' && '.join(tests or ['0'])})" if tests != [] else ""):
+            # The pairs of an output and a tap that read each input column.
+            readers = defaultdict(list)
+            for t in range(step.window.kernel[-1]):
+                with code.bind({tap: t}):
+                    code.hoist(term, {axis for axis in term.axes if axis is not across})
+                for n in range(length):
+                    readers[n * step.window.strides[-1] + t * step.window.dilations[-1]].append((n, t))
+            for _, pairs in sorted(readers.items()):
+                with code.bind({across: first + pairs[0][0], tap: pairs[0][1]}):
+                    tests = code.tests([(code.index(edge[0]), edge[1])])
+                if tests is None:
+                    continue
+                with code.block(f"if ({' && '.join(tests)})" if tests else ""):
+                    for n, t in pairs:
+                        with code.bind({across: first + n, tap: t}):
+                            code.accumulate(totals[n], step.function, term)
+    return totals

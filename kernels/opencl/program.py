@@ -1,0 +1,147 @@
+"""Joins kernels into one OpenCL program, with the entry points that launch them.
+
+A launch reads a table of 64-bit words. Each kernel has a row there: its function's number, its
+tile count, and for each operand a region of memory and a byte offset into it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx_exec.ir.sizes import Symbol
+from onnx_exec.kernels.opencl.functions import memory_type
+from onnx_exec.kernels.opencl.steps import Kernel
+from onnx_exec.kernels.opencl.target import Target
+
+# The table starts with the values of the symbolic sizes. A row starts with these fields.
+ROW_FUNCTION, ROW_TILES, ROW_LENGTH, ROW_OPERANDS = range(4)
+
+
+@dataclass
+class Program:
+    source: str
+    # For each kernel, the number of its function.
+    functions: list[int]
+
+
+def _pointer_types(kernel: Kernel) -> list[str]:
+    return [f"global {'' if o.written else 'const '}{memory_type(o.buffer.dtype)} *" for o in kernel.operands]
+
+
+def _definition(kernel: Kernel, symbols: Sequence[Symbol]) -> str:
+    """A function's text after its name. `previous` is the tile that this work-group did last, or -1."""
+    pointers = "".join(f",\n        {kind}restrict p{n}" for n, kind in enumerate(_pointer_types(kernel)))
+    sizes = "".join(
+        f"    const int {s.name} = table[{n}];\n" for n, s in enumerate(symbols) if s in kernel.symbols
+    )
+    return (
+        "(const int tile, const int previous, global const long *table, global int *fault,\n"
+        f"        global char *restrict scratch, local char *shared{pointers}) {{\n{sizes}{kernel.body}\n}}"
+    )
+
+
+def _step_entry(number: int, kernel: Kernel, target: Target) -> str:
+    """One launch for one kernel. Its operands' regions are arguments."""
+    types = _pointer_types(kernel)
+    regions = "".join(f", global char *r{n}" for n in range(len(types)))
+    pointers = "".join(
+        f",\n            ({t})(r{n} + row[{ROW_OPERANDS + 2 * n + 1}])" for n, t in enumerate(types)
+    )
+    return f"""kernel __attribute__((reqd_work_group_size({target.threads}, 1, 1)))
+void launch{number}(global const long *table, const int first, global int *fault, global char *arena,
+        const long scratch_bytes{regions}) {{
+    local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
+    global const long *row = table + first;
+    for (int tile = get_group_id(0); tile < row[{ROW_TILES}]; tile += get_num_groups(0))
+        step{number}(tile, -1, table, fault, arena + get_group_id(0) * scratch_bytes, (local char *)shared{pointers});
+}}"""
+
+
+# Words of the array that describes one call of `run`. The addresses of the regions follow them.
+CALL_TABLE, CALL_FIRST, CALL_END, CALL_COUNTERS, CALL_SCRATCH, CALL_FAULT, CALL_STOP, CALL_REGIONS = range(8)
+# Counters have a cache line each. A kernel has one per worker, and one for its finished tiles.
+COUNTER_INTS = 16
+
+_RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. Each worker takes the
+// tiles of its own share first, so that a core mostly reads what it wrote, and then helps the others.
+// It waits only for tiles that a running worker has taken, so any number of workers may be resident.
+kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void run(const ulong call_address) {{{{
+    global const long *call = (global const long *)call_address, *region = call + {CALL_REGIONS};
+    global const long *table = (global const long *)call[{CALL_TABLE}];
+    global int *fault = (global int *)(call + {CALL_FAULT});
+    volatile global int *const left = (volatile global int *)call[{CALL_COUNTERS}];
+    volatile global int *counters = left + {COUNTER_INTS};
+    const int me = get_group_id(0), workers = get_num_groups(0);
+    global char *scratch = (global char *)region[0] + me * call[{CALL_SCRATCH}];
+    for (global const long *row = table + call[{CALL_FIRST}]; row < table + call[{CALL_END}]; row += row[{ROW_LENGTH}]) {{{{
+        const int tiles = row[{ROW_TILES}];
+        volatile global int *finished = counters + workers * {COUNTER_INTS};
+        int previous = -1, done = 0;
+        for (int turn = 0; turn < workers && *finished + done < tiles; turn++) {{{{
+            const int owner = (me + turn) % workers;
+            const int first = ((long)tiles * owner + workers - 1) / workers;
+            const int share = ((long)tiles * (owner + 1) + workers - 1) / workers - first;
+            volatile global int *taken = counters + owner * {COUNTER_INTS};
+            for (int next; *taken < share && (next = atomic_inc(taken)) < share; done++) {{{{
+                const int tile = first + next;
+                switch (((volatile global long *)call)[{CALL_STOP}] ? -1 : row[{ROW_FUNCTION}]) {{{{
+{{cases}}
+                }}}}
+                previous = tile;
+            }}}}
+        }}}}
+        if (done) atomic_add(finished, done);
+        while (*finished < tiles) PAUSE;
+        ACQUIRE;
+        counters = finished + {COUNTER_INTS};
+    }}}}
+    // The last worker to leave clears the counters for the next launch.
+    if (atomic_inc(left) == workers - 1)
+        for (volatile global int *counter = left; counter < counters; counter += {COUNTER_INTS}) *counter = 0;
+}}}}"""
+
+_RUN_MACROS = """#define OPERAND(n) (region[row[%d + 2 * n]] + row[%d + 2 * n])
+#if defined(__x86_64__) && defined(POCL_DEVICE_ADDRESS_BITS)
+#define PAUSE __asm__ volatile("pause")
+#else
+#define PAUSE
+#endif
+#define ACQUIRE atomic_add(finished, 0)""" % (ROW_OPERANDS, ROW_OPERANDS + 1)  # noqa: UP031
+
+
+def _run_entry(kernels: Sequence[Kernel]) -> str:
+    cases = []
+    for number, kernel in enumerate(kernels):
+        pointers = "".join(f", ({kind})OPERAND({n})" for n, kind in enumerate(_pointer_types(kernel)))
+        cases.append(
+            f"{' ' * 16}case {number}: step{number}(tile, previous, table, fault, scratch, 0{pointers}); break;"
+        )
+    return _RUN_MACROS + "\n\n" + _RUN.format(cases="\n".join(cases))
+
+
+def assemble(
+    kernels: Sequence[Kernel],
+    notes: Sequence[str],
+    symbols: Sequence[Symbol],
+    target: Target,
+    one_launch: bool,
+) -> Program:
+    """`notes` say what each kernel computes. They become comments, so they hold no text from the model."""
+    numbers: dict[str, int] = {}
+    functions, distinct, parts, helpers = [], [], [], dict[str, str]()
+    qualifier = "__attribute__((noinline))" if one_launch else "INLINE"
+    for kernel, note in zip(kernels, notes, strict=True):
+        definition = _definition(kernel, symbols)
+        if definition not in numbers:
+            numbers[definition] = len(distinct)
+            parts.append(f"// {note}\n{qualifier} void step{len(distinct)}{definition}")
+            distinct.append(kernel)
+            helpers.update(kernel.helpers)
+        functions.append(numbers[definition])
+    entries = (
+        [_run_entry(distinct)] if one_launch else [_step_entry(n, k, target) for n, k in enumerate(distinct)]
+    )
+    header = ["#define INLINE static inline __attribute__((always_inline))"]
+    if target.doubles:
+        header.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+    return Program("\n\n".join(["\n".join(header), *helpers.values(), *parts, *entries]) + "\n", functions)

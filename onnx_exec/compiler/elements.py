@@ -1,0 +1,169 @@
+"""The expression for one element of a value, through all the primitives that are not stored."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from onnx_exec.compiler.layout import Home, broadcast_index, dtype_of, operands, shape_of, source_index
+from onnx_exec.ir import dtypes, sizes
+from onnx_exec.ir.graph import Node, Value
+from onnx_exec.ir.indexing import Axis, Index, flatten
+from onnx_exec.ir.primitives import VIEWS
+from onnx_exec.ir.sizes import Size
+from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Indirect, Load, Position, Reduce, cast, guarded
+
+_ON_POSITIONS: dict[str, Callable[[Any, Any], Size]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+}
+_INDEX_TYPES = (dtypes.INT32, dtypes.INT64)
+
+
+class Elements:
+    """Builds the expressions of one step, and notes the ONNX nodes that they come from."""
+
+    def __init__(self, producers: Mapping[Value, Node], home: Callable[[Value], Home | None]) -> None:
+        self.producers, self.home = producers, home
+        # Values that the step's template computes itself.
+        self.supplied: dict[Value, Callable[[Index], Expr]] = {}
+        self.nodes: dict[Node, None] = {}
+        self._known: dict[tuple[Value, Index], Expr] = {}
+        self._names = 0
+
+    def at(self, value: Value, index: Index) -> Expr:
+        key = value, index
+        if key not in self._known:
+            self._known[key] = self._read(value, index)
+        return self._known[key]
+
+    def broadcast_at(self, value: Value, index: Index) -> Expr:
+        return self.at(value, broadcast_index(index, shape_of(value)))
+
+    def _read(self, value: Value, index: Index) -> Expr:
+        if value in self.supplied:
+            return self.supplied[value](index)
+        if value.const is not None and (plain := _plain_constant(value.const, index)):
+            return plain
+        if home := self.home(value):
+            return Load(home.buffer, home.address(index))
+        return self.compute(self.producers[value], index)
+
+    def compute(self, node: Node, index: Index) -> Expr:
+        """The element that a node produces, whether or not its result is stored."""
+        if node.op in VIEWS:
+            return self.at(operands(node)[0], source_index(node, index))
+        result = getattr(self, f"_{node.op}")(node, index)
+        self.nodes[node] = None
+        return result
+
+    def _name(self, stem: str) -> str:
+        self._names += 1
+        return f"{stem}{self._names}"
+
+    def _iota(self, node: Node, index: Index) -> Expr:
+        return Position(index[0], dtypes.INT64)
+
+    def _sizes(self, node: Node, index: Index) -> Expr:
+        dtype, flat = dtypes.widened(dtype_of(node.output)), flatten(index, shape_of(node.output))
+        elements = [Position(size, dtype) for size in node.attrs["array"].flat]
+        if isinstance(flat, int):
+            return elements[min(max(flat, 0), len(elements) - 1)]
+        result: Expr = elements[-1]
+        for n, element in reversed(list(enumerate(elements[:-1]))):
+            result = guarded([(flat - n, 1)], element, result)
+        return result
+
+    def _elementwise(self, node: Node, index: Index) -> Expr:
+        function, declared = node.attrs["function"], dtype_of(node.output)
+        args, dtype = [self.broadcast_at(x, index) for x in operands(node)], dtypes.widened(declared)
+        if function != "cast":
+            return _on_positions(function, args, dtype) or Call(function, args, dtype)
+        (x,) = args
+        if isinstance(x, Position) and x.dtype in _INDEX_TYPES:
+            x = Position(x.indices[0], dtype) if dtype != dtypes.BOOL else x
+        # Narrow floats stay float32 in registers, except where the model itself asks for the rounding.
+        rounds = declared != dtype and node.origin is not None and node.origin.op in ("Cast", "CastLike")
+        return Call(declared.name, [cast(x, dtype)]) if rounds else cast(x, dtype)
+
+    def _pad(self, node: Node, index: Index) -> Expr:
+        x, fill = operands(node)
+        inner = tuple(at - start for at, start in zip(index, node.attrs["starts"], strict=True))
+        axes = zip(inner, shape_of(x), shape_of(node.output), strict=True)
+        conditions = [(at, extent) for at, extent, padded in axes if not sizes.same(extent, padded)]
+        return guarded(conditions, self.at(x, inner), self.at(fill, ()))
+
+    def _concat(self, node: Node, index: Index) -> Expr:
+        axis = node.attrs["axis"]
+        end, result = shape_of(node.output)[axis], None
+        for part in reversed(operands(node)):
+            extent = shape_of(part)[axis]
+            at, end = index[axis] - (end - extent), end - extent
+            element = self.at(part, (*index[:axis], at, *index[axis + 1 :]))
+            result = element if result is None else guarded([(at, extent)], element, result)
+        assert result is not None
+        return result
+
+    def picked(self, indices: list[Value], index: Index, extents: tuple[Size, ...]) -> Index:
+        """The positions that index tensors hold at `index`."""
+        found = []
+        for tensor, extent in zip(indices, extents, strict=False):
+            source = self.broadcast_at(tensor, index)
+            known = _as_size(source)
+            safe = known is not None and sizes.within(known, extent)
+            found.append(
+                known if safe and known is not None else Indirect(self._name("picked"), source, extent).size
+            )
+        return tuple(found)
+
+    def _gather(self, node: Node, index: Index) -> Expr:
+        x, *indices = operands(node)
+        axis, shape = node.attrs["axis"], shape_of(x)
+        end = len(index) - (len(shape) - axis - len(indices))
+        return self.at(x, (*index[:axis], *self.picked(indices, index[axis:end], shape[axis:]), *index[end:]))
+
+    def _reduce(self, node: Node, index: Index) -> Expr:
+        (x,) = operands(node)
+        over = {axis: Axis(self._name("r"), shape_of(x)[axis]) for axis in node.attrs["axes"]}
+        body = self.at(x, tuple(over[n].index if n in over else at for n, at in enumerate(index)))
+        return Reduce(node.attrs["function"], body, list(over.values()))
+
+
+def _plain_constant(array: np.ndarray, index: Index) -> Expr | None:
+    """A constant that needs no buffer: one number, or evenly spaced integers."""
+    dtype = dtypes.widened(array.dtype)
+    if array.size <= 1:
+        return Const(array.astype(dtype).item() if array.size else 0, dtype)
+    if dtype in _INDEX_TYPES and array.size == max(array.shape) and 0 <= array.min() <= array.max() < 2**30:
+        first, second = map(int, array.flat[:2])
+        if np.array_equal(array.ravel(), first + (second - first) * np.arange(array.size)):
+            return Position(first + (second - first) * flatten(index, array.shape), dtype)
+    return None
+
+
+def _as_size(x: Expr) -> Size | None:
+    if x.dtype not in _INDEX_TYPES:
+        return None
+    if isinstance(x, Const):
+        return x.value if abs(x.value) < 2**20 else None
+    return x.indices[0] if isinstance(x, Position) else None
+
+
+def _on_positions(function: str, args: list[Expr], dtype: np.dtype) -> Expr | None:
+    """Keep arithmetic on indices as a polynomial, where that cannot overflow 32 bits."""
+    known = [_as_size(arg) for arg in args]
+    if function not in _ON_POSITIONS or any(size is None for size in known):
+        return None
+    left, right = known
+    if function in ("floor_divide", "remainder") and not (isinstance(right, int) and right > 0):
+        return None
+    result = _ON_POSITIONS[function](left, right)
+    modest = all(
+        len(monomial) <= 1 and abs(f) <= (64 if monomial else 2**20)
+        for monomial, f in sizes.terms(result).items()
+    )
+    return Position(result, dtype) if modest or max(map(abs, sizes.bounds(result))) < 2**30 else None
