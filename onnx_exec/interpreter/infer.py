@@ -74,8 +74,13 @@ class _Inference:
     def assume(self, value: Value, dtype: np.dtype | None, outline: Outline) -> None:
         if dtype is not None:
             self._dtypes[value] = dtype
-        if dtype is not None and outline is not None:
-            self.facts[value] = Tensor("input", [], dtype, [self._extent(size) for size in outline])
+        if dtype is None or outline is None:
+            return
+        fact = self.facts[value] = Tensor("input", [], dtype, [self._extent(size) for size in outline])
+        if dtype == dtypes.INT64 and fact.ndim <= 1 and _is_small(fact):
+            # It may become part of a shape, whose other parts should stay known.
+            unknowns = [self._symbol(low=-np.inf) for _ in range(int(fact.size))]
+            self.facts[value] = from_sizes(np.array(unknowns, object).reshape(list(map(int, fact.shape))))
 
     def walk(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -153,14 +158,9 @@ class _Inference:
 
     def _record(self, value: Value, result: Any) -> None:
         result = result.attrs["array"] if isinstance(result, Tensor) and result.op == "const" else result
-        is_small = all(isinstance(size, int) for size in result.shape) and result.size <= MAX_SIZES
         self.assume(value, result.dtype, result.shape)
-        if is_small and (isinstance(result, np.ndarray) or result.op == "sizes"):
+        if _is_small(result) and (isinstance(result, np.ndarray) or result.op == "sizes"):
             self.facts[value] = result
-        elif is_small and result.dtype == dtypes.INT64 and result.ndim <= 1:
-            # It may become part of a shape, whose other parts should stay known.
-            unknowns = [self._symbol(low=-np.inf) for _ in range(result.size)]
-            self.facts[value] = from_sizes(np.array(unknowns, object).reshape(result.shape))
 
     def _reshape(self, x: Any, target: list[Size], allow_zero: int) -> Any:
         if not allow_zero:
@@ -211,6 +211,10 @@ class _Inference:
             if output and not choices[0].containers:
                 outline = _either([self._fact(choice) for choice in choices]) if node.op == "If" else None
                 self.assume(output, self._dtype(choices[0]), outline)
+
+
+def _is_small(x: Any) -> bool:
+    return all(isinstance(size, int) for size in x.shape) and x.size <= MAX_SIZES
 
 
 def _holds_data(fact: Any) -> bool:

@@ -80,7 +80,7 @@ class _Planner:
             costs = {
                 order: self._cost(region, sources, list(order))
                 for order in dict.fromkeys(map(tuple, orders))
-                if len(order) == rank
+                if len(order) == rank and all(how.only in (None, list(order)) for how in region.values())
             }
             if costs and min(costs.values()) < 0 and claimed.isdisjoint(before + after):
                 claimed.update(before + after)
@@ -98,11 +98,14 @@ class _Planner:
         for value in sources:
             node = self._producers.get(value)
             old = self._perm(node)
+            is_shared = bool(self._outside_readers(value, region)) or value in self._graph.outputs
+            if node and self._leads_back(node, region):
+                cost += is_shared
+                continue
             cancels = old == inverse(perm)
             cost += not (cancels or _keeps_order(value.shape, perm))
             if node and old:
-                cost -= not self._outside_readers(value, region) and value not in self._graph.outputs
-                cost -= cancels * self._bonus([self._producers.get(required(node))])
+                cost -= (not is_shared) + cancels * self._bonus([self._producers.get(required(node))])
         for node, how in region.items():
             for value in node.writes():
                 cost += self._result_cost(value, region, how.result_order(perm))
@@ -111,11 +114,18 @@ class _Planner:
     def _result_cost(self, value: Value, region: Region, perm: list[int]) -> float:
         if perm == sorted(perm):
             return 0
-        readers = self._outside_readers(value, region)
+        readers = [
+            node for node in self._outside_readers(value, region) if not self._leads_back(node, region)
+        ]
         cancelled = [node for node in readers if self._perm(node) == perm]
         needed = value in self._graph.outputs or not all(map(self._perm, readers))
         saved = sum(1 + self._bonus(self._consumers[node.output]) for node in cancelled)
         return (needed and not _keeps_order(value.shape, perm)) - saved
+
+    def _leads_back(self, node: Node, region: Region) -> bool:
+        """Whether the node is a Transpose from the region into the region, which no order removes."""
+        from_region = self._perm(node) and self._producers.get(required(node)) in region
+        return bool(from_region) and any(reader in region for reader in self._consumers[node.output])
 
     def _outside_readers(self, value: Value, region: Region) -> list[Node]:
         return [node for node in self._consumers[value] if node not in region]

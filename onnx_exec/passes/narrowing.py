@@ -85,12 +85,12 @@ class _Narrower:
         ]
 
     def _weights_of(self, node: Node) -> list[Value]:
-        if node in self._policy.products:
+        if node in self._policy.weighted:
             matrices = precision.product_operands(node)
         elif node.op in families.RECURRENT:
             matrices = list(filter(None, node.inputs[1:3]))
         else:
-            is_lookup = node in self._policy.followers and precision.embedding_table(node) is not None
+            is_lookup = precision.embedding_table(node) is not None
             matrices = list(filter(None, node.inputs[:1])) if is_lookup else []
         weights = []
         for value in matrices:

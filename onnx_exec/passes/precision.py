@@ -7,7 +7,7 @@ It reads only the graph's structure and constants, so it needs no types or shape
    up: views, pools, activations, whole norms, and arithmetic with modest constants. Reductions,
    squares, quotients, masks and epsilons are no such steps, so statistics stay wide.
 3. The second rule stops short of what magnifies rounding: scores, angles, exponents and outputs.
-4. Nothing is narrow on its way to a dynamic quantiser, where a last digit moves whole steps.
+4. Nothing is narrow on its way to a dynamic quantiser or a length, where a last digit moves whole steps.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ SMALLEST_CONSTANT, LARGEST_CONSTANT = 2.0**-10, 2.0**10
 
 _COUNTING = names("Shape Size Range NonZero ArgMax ArgMin") | families.COMPARISONS
 _SOFTMAXES = names("Softmax LogSoftmax")
-_QUANTISERS = names("DynamicQuantizeLinear DynamicQuantizeMatMul")
+_STEPPED = names("DynamicQuantizeLinear DynamicQuantizeMatMul Range ConstantOfShape")
 _ANGLES = names("Sin Cos Tan")
 _SENSITIVE = _ANGLES | names("Exp Log Floor Ceil Round Mod CumSum TopK ArgMax ArgMin NonMaxSuppression")
 _FOLLOWING = families.VIEWS | families.POOLS | families.ACTIVATIONS | names("Resize Upsample Clip")
@@ -37,6 +37,8 @@ class Policy:
     narrow: set[Value]
     # The products whose operands may be narrow, weights included.
     products: set[Node]
+    # Those, and the products that only the fourth rule keeps wide. A file stores the weights of both narrow.
+    weighted: set[Node]
     # The other nodes whose results are narrow by the second rule.
     followers: set[Node]
     # The values that the model's own statistics say will not fit.
@@ -53,21 +55,22 @@ def choose(graph: Graph, dtype: np.dtype) -> Policy:
     nodes = nodes_in_order(graph)
     producers = {value: node for node in nodes for value in node.writes()}
     signals = _signals(graph, nodes)
-    nodes = _clear_of_quantisers(nodes)
     angles = _feeding([required(node) for node in nodes if node.op in _ANGLES], producers)
-    products = {
+    weighted = {
         node
         for node in nodes
         if not signals.isdisjoint(operands := product_operands(node))
         and not (node.op == "MatMul" and node.output in angles)
         and all(_fits(value.const, dtype) for value in operands if value.const is not None)
     }
+    exact = _deciding_steps(nodes)
+    products = weighted - exact
     norms = [node for node in nodes if node.op == "BatchNormalization" and not _statistics_fit(node, dtype)]
     oversized = _feeding([required(node) for node in norms], producers)
     wide = oversized | _sensitive(graph, nodes, producers)
     narrow = {value for node in products for value in product_operands(node) if value.const is None}
     followers = set()
-    for node in nodes:
+    for node in (node for node in nodes if node not in exact):
         table = embedding_table(node)
         if table is not None and _fits(table, dtype):
             narrow.add(node.output)
@@ -77,7 +80,7 @@ def choose(graph: Graph, dtype: np.dtype) -> Policy:
             narrow.update(value for value in results if value not in wide)
             if node not in products and narrow.issuperset(results):
                 followers.add(node)
-    return Policy(narrow, products, followers, oversized)
+    return Policy(narrow, products, weighted, followers, oversized)
 
 
 def nodes_in_order(graph: Graph) -> list[Node]:
@@ -116,16 +119,17 @@ def _signals(graph: Graph, nodes: list[Node]) -> set[Value]:
     return signals
 
 
-def _clear_of_quantisers(nodes: list[Node]) -> list[Node]:
-    """The nodes whose results never reach a dynamic quantiser."""
-    reaching: set[Value | None] = set()
-    clear = []
+def _deciding_steps(nodes: list[Node]) -> set[Node]:
+    """The nodes whose values, and not just their shapes, reach a dynamic quantiser or a length."""
+    reaching: set[Value] = set()
+    found = set()
     for node in reversed(nodes):
-        if node.op in _QUANTISERS or not reaching.isdisjoint(node.writes()):
+        if node.op in _STEPPED or (
+            node.op not in ("Shape", "Size") and not reaching.isdisjoint(node.writes())
+        ):
             reaching.update(node.reads())
-        else:
-            clear.append(node)
-    return clear[::-1]
+            found.add(node)
+    return found
 
 
 def _variables(node: Node) -> list[Value]:

@@ -27,6 +27,8 @@ class Reordering:
     changes: Callable[[list[int]], Changes]
     # The axes that the result lacks.
     dropped: frozenset[int] = frozenset()
+    # The one transposition that the node takes, if it does not take all.
+    only: list[int] | None = None
 
     @property
     def keeps_rank(self) -> bool:
@@ -62,6 +64,11 @@ def reordering(node: Node) -> Reordering | None:
     if node.op in families.REDUCTIONS or node.op in ("ArgMax", "ArgMin"):
         return _reduction(node, rank)
     changes = _changes(node, rank)
+    if changes and node.op == "Resize" and node.attrs.get("mode", "nearest") != "nearest":
+        # Engines interpolate only over an image's own axes, and all of them do in NCHW.
+        before, after = required(node).shape or (), node.output.shape or ()
+        is_nhwc = len(before) == len(after) == 4 and before[3] is not None and before[3] == after[3]
+        return Reordering(rank, operands, changes, only=[0, 3, 1, 2]) if is_nhwc else None
     return Reordering(rank, operands, changes) if changes else None
 
 
@@ -107,9 +114,6 @@ def _axis(node: Node, default: int) -> Callable[[list[int]], Changes]:
 
 
 def _resize(node: Node, rank: int) -> Callable[[list[int]], Changes] | None:
-    """Engines interpolate only images in NCHW or NHWC order, so only nearest neighbours turn freely."""
-    if node.attrs.get("mode", "nearest") == "cubic" or (node.attrs.get("mode") == "linear" and rank != 4):
-        return None
     if "axes" in node.attrs:
         return lambda perm: {"axes": _moved(node.attrs["axes"], perm)}
     given = {position: constant(node, position) for position in (1, 2, 3) if operand(node, position)}
