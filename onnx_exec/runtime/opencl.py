@@ -1,5 +1,6 @@
 """An OpenCL device: its queue, its memory, the programs built for it and what it can do."""
 
+import atexit
 import functools
 import logging
 import os
@@ -62,9 +63,15 @@ class OpenCLDevice(Device):
     def queue(self) -> cl.CommandQueue:
         """The one queue, whose order keeps plans that share memory apart."""
         self.check_process()
-        return cl.CommandQueue(
-            cl.Context([self.handle]), properties=cl.command_queue_properties.PROFILING_ENABLE
-        )
+        # On Intel's driver, a queue does not keep its context alive.
+        self._context = cl.Context([self.handle])
+        atexit.register(self._finish_at_exit)
+        return cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+    def _finish_at_exit(self) -> None:
+        """Dispatched kernels must not outlive the arrays that they work on."""
+        if self._pending and os.getpid() == self.process:
+            self.queue.finish()
 
     @cached_property
     def shares_memory(self) -> bool:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from onnx_exec.runtime.plan import Binding, Plan
 LONG_RUN_FLOPS = 10**11
 # Fewer tiles than this per kernel are not worth waking a second core for.
 _TILES_PER_WORKER = 2
+_Sequel = Callable[[cl.Event, np.ndarray], None]
 
 
 def _address(array: np.ndarray) -> int:
@@ -61,13 +62,22 @@ class SharedPlan(Plan):
         ], outputs
 
     def _launch(
-        self, header: list[int], workers: tuple[int], regions: list[np.ndarray]
-    ) -> tuple[cl.Event, np.ndarray]:
+        self, header: list[int], workers: tuple[int], regions: list[np.ndarray], then: _Sequel
+    ) -> cl.Event:
+        """`then` waits for the kernels, or keeps their memory alive. They never outlive an exception."""
         self.device.check_process()
         call = np.array([*header, *map(_address, regions), *self._fixed], np.int64)
-        with self.workspace.lock:
-            self._kernel.set_arg(0, _address(call).to_bytes(8, sys.byteorder))
-            return cl.enqueue_nd_range_kernel(self.device.queue, self._kernel, workers, (1,)), call
+        try:
+            with self.workspace.lock:
+                self._kernel.set_arg(0, _address(call).to_bytes(8, sys.byteorder))
+                event = cl.enqueue_nd_range_kernel(self.device.queue, self._kernel, workers, (1,))
+            then(event, call)
+        except BaseException:
+            # Ctrl-C can strike before the event has a name, so wait for the whole queue.
+            call[program.CALL_STOP] = 1
+            self.device.queue.finish()
+            raise
+        return event
 
     def run(self, binding: Binding, inputs: Sequence[Any], on_device: bool) -> list[Any]:
         header, workers, long = binding.uploaded
@@ -80,19 +90,18 @@ class SharedPlan(Plan):
             ends = zip(binding.shapes, self.schedule.outputs, strict=True)
             outputs = [np.empty(shape, buffer.dtype) for shape, buffer in ends]
             regions = [self.workspace.reserve(binding.arena_bytes).memory, *_memories(inputs), *outputs]
-        event, call = self._launch(header, workers, regions)
-        if on_device:
+
+        def leave_running(event: cl.Event, call: np.ndarray) -> None:
             self.device.dispatched(event, lambda: bool(call[program.CALL_FAULT]), (self, binding, regions))
-        else:
-            _wait(event, call, long)
+
+        self._launch(header, workers, regions, leave_running if on_device else _poll if long else _wait)
         return outputs
 
     def run_one(self, binding: Binding, regions: list[Any], position: int) -> float:
         header, workers, _ = binding.uploaded
         header = list(header)
         header[program.CALL_FIRST], header[program.CALL_END] = self.rows[position : position + 2]
-        event, call = self._launch(header, workers, regions)
-        _wait(event, call, long=False)
+        event = self._launch(header, workers, regions, _wait)
         return (event.profile.end - event.profile.start) * 1e-9
 
 
@@ -107,15 +116,14 @@ def _memories(inputs: Sequence[Any]) -> list[np.ndarray]:
     ]
 
 
-def _wait(event: cl.Event, call: np.ndarray, long: bool) -> None:
-    """Never returns or raises while kernels still use the call's memory."""
-    try:
-        while long and event.command_execution_status > 0:
-            time.sleep(0.002)
-    except BaseException:
-        call[program.CALL_STOP] = 1
-        raise
-    finally:
-        event.wait()
+def _poll(event: cl.Event, call: np.ndarray) -> None:
+    """Wait in a way that Ctrl-C can interrupt."""
+    while event.command_execution_status > 0:
+        time.sleep(0.002)
+    _wait(event, call)
+
+
+def _wait(event: cl.Event, call: np.ndarray) -> None:
+    event.wait()
     if call[program.CALL_FAULT]:
         raise InputError(BAD_INDEX)
