@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -115,8 +115,12 @@ class Code:
         step: int = 1,
         limit: Size | None = None,
         unroll: int = 0,
+        hot: bool = False,
     ) -> Iterator[Size]:
-        """A for loop, whose index stays below `limit`, or else `stop`. `unroll` is a factor to ask for."""
+        """A for loop, whose index stays below `limit`, or else `stop`. `unroll` is a factor to ask for.
+
+        The compiler keeps the variables of a `hot` loop in registers before those of any other.
+        """
         if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
             with self.block():
                 yield start
@@ -125,7 +129,9 @@ class Code:
         if unroll:
             self.line(f"#pragma unroll {unroll}")
         advance = f"{name}++" if step == 1 else f"{name} += {step}"
-        with self.block(f"for (int {name} = {self.text(start)}; {name} < {self.text(stop)}; {advance})"):
+        test = f"{name} < {self.text(stop)}"
+        test = f"__builtin_expect({test}, 1)" if hot else test
+        with self.block(f"for (int {name} = {self.text(start)}; {test}; {advance})"):
             yield Symbol(name, 0, stop if limit is None else limit).size
 
     def tests(self, conditions: Sequence[Condition]) -> list[str] | None:
@@ -139,6 +145,11 @@ class Code:
             if not sizes.below(index, extent):
                 found.append(f"{self.text(index)} < {self.text(extent)}")
         return list(dict.fromkeys(found))
+
+    def when(self, conditions: Sequence[Condition]) -> AbstractContextManager[None]:
+        """A block that runs only where the conditions hold."""
+        tests = self.tests(conditions)
+        return self.block("" if tests == [] else f"if ({' && '.join(tests or ['0'])})")
 
     def pointer(self, buffer: Buffer, address: Size, written: bool = False) -> tuple[str, Size]:
         """The parameter that points into a buffer, and the address counted from there."""

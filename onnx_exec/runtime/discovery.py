@@ -69,6 +69,7 @@ def _warn_once() -> None:
 @functools.cache
 def _opencl_devices() -> list[Device]:
     _offer_intel_runtime()
+    _tune_pocl()
     import pyopencl as cl
 
     from onnx_exec.runtime.opencl import OpenCLDevice
@@ -120,3 +121,12 @@ def _offer_intel_runtime() -> None:
     for file in files:
         if file.name == wanted:
             os.environ.setdefault("OCL_ICD_FILENAMES", os.path.normpath(file.locate()))
+
+
+def _tune_pocl() -> None:
+    """Defaults for PoCL, which reads them from the environment. The user's own settings win."""
+    # It would compile each program a second time for the work-group size, which gains our kernels nothing.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    # Unpinned, its threads often wake on one core. It pins thread n to core n, so all must be ours.
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")

@@ -237,9 +237,14 @@ class _Gemm:
         sums, columns = code.name("sums"), step.column.extent
         code.line(f"{block.type} {sums}[{tiling.height * tiling.vectors}];")
         block.spill(sums)
+        # After few steps the sums are best finished straight from their registers.
+        light = estimate(self.depth) <= 256
 
         def finish(length: Size) -> None:
-            with code.loop("r", sizes.minimum(self.rows - first_row, tiling.height)) as r:
+            with (
+                code.loop("r", tiling.height, unroll=tiling.height if light else 1) as r,
+                code.when([(first_row + r, self.rows)]),
+            ):
                 with code.bind(code.decode(code.integer("row", first_row + r, self.rows), step.rows)):
                     for at in code.sweep(step.column, code.target.width, first_column, length):
                         code.define(

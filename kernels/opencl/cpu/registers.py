@@ -112,7 +112,7 @@ class Block:
             if sizes.same(count % 2, 0)
             else 1
         )
-        with code.loop("k", count // unroll, unroll=1) as k:
+        with code.loop("k", count // unroll, unroll=1, hot=True) as k:
             if ahead:
                 code.line(ahead.format(steps=unroll))
             for n in range(unroll):
