@@ -151,6 +151,11 @@ class Code:
         tests = self.tests(conditions)
         return self.block("" if tests == [] else f"if ({' && '.join(tests or ['0'])})")
 
+    def on_new_run(self, length: Size) -> AbstractContextManager[None]:
+        """A block for what `length` consecutive tiles share: it is skipped if the previous tile did it."""
+        run = self.text(length)
+        return self.block("" if run == "1" else f"if (previous < 0 || previous / ({run}) != tile / ({run}))")
+
     def pointer(self, buffer: Buffer, address: Size, written: bool = False) -> tuple[str, Size]:
         """The parameter that points into a buffer, and the address counted from there."""
         if buffer in self._cursors:

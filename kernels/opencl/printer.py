@@ -80,6 +80,17 @@ class Printer(Code):
             done += steps * width
             width = width // 2 if isinstance(length, int) else 1
 
+    def sweep_part(self, axis: Axis, start: Size, length: int) -> Iterator[Size]:
+        """Sweep one of the parts of `length` that an axis is cut into. The last may be shorter."""
+        width, rest = self.target.width, axis.extent % length
+        if sizes.same(rest, 0) or sizes.same(rest, axis.extent):
+            yield from self.sweep(axis, width, start, length if sizes.same(rest, 0) else rest)
+            return
+        with self.block(f"if ({self.text(start + length)} <= {self.text(axis.extent)})"):
+            yield from self.sweep(axis, width, start, length)
+        with self.block("else"):
+            yield from self.sweep(axis, width, start, rest)
+
     def index(self, size: Size) -> Size:
         """An index in terms of the C variables now bound."""
         read = {symbol: self._indirect(symbol) for symbol in indirects(size)}

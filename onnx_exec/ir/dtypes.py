@@ -38,8 +38,8 @@ def extreme(dtype: np.dtype, highest: bool) -> float:
     return int(ml_dtypes.iinfo(dtype).max if highest else ml_dtypes.iinfo(dtype).min)
 
 
-def fits(array: np.ndarray, dtype: np.dtype) -> bool:
+def fits(array: np.ndarray, dtype: np.dtype, headroom: float = 1) -> bool:
     """Whether weights survive narrowing: none overflows, and the largest is far from underflow."""
     largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
     limits = ml_dtypes.finfo(dtype)
-    return largest == 0 or 16 * float(limits.smallest_normal) <= largest <= float(limits.max)
+    return largest == 0 or 16 * float(limits.smallest_normal) <= largest <= float(limits.max) / headroom

@@ -42,8 +42,7 @@ class _Attention:
         first = at[chunk] * self.rows
         rows = code.integer("rows", sizes.minimum(step.query.extent - first, self.rows), self.rows + 1)
         with code.bind(at):
-            chunks = code.text(chunk.extent)
-            with code.block(f"if (previous < 0 || previous / ({chunks}) != tile / ({chunks}))"):
+            with code.on_new_run(chunk.extent):
                 self._pack_head()
             self._score(first, rows)
             code.line(f"float scales[{self.rows}];")
@@ -137,24 +136,16 @@ class _Attention:
             start = code.cursor("a", FLOAT, code.at(self.scores, at * self.height * self.pitch))
             block = Block(code, FLOATS, self.height, self.vectors)
             block.run([(start, n * self.pitch) for n in range(self.height)], 1, columns, keys)
-            code.line(f"{block.type} sums[{self.height * self.vectors}];")
-            block.spill("sums")
-            length: Size = self.panel
-            if not sizes.same(step.column.extent % self.panel, 0):
-                length = code.integer(
-                    "length",
-                    sizes.minimum(step.column.extent - panel * self.panel, self.panel),
-                    self.panel + 1,
-                )
+            array = block.spill()
             with code.loop("r", sizes.minimum(rows - at * self.height, self.height)) as r:
                 scale = Printed(code.let("float", f"scales[{code.text(at * self.height + r)}]"))
                 with code.bind(
                     {step.query: code.integer("query", first + at * self.height + r, step.query.extent)}
                 ):
-                    for n in code.sweep(step.column, code.target.width, panel * self.panel, length):
+                    for n in code.sweep_part(step.column, panel * self.panel, self.panel):
                         total = code.apply(
                             "multiply",
-                            [spilled(code, "sums", FLOAT, r * self.panel + n), scale],
+                            [spilled(code, array, FLOAT, r * self.panel + n), scale],
                             FLOAT,
                             FLOAT,
                         )

@@ -4,6 +4,8 @@ Weights are packed into panels. Rows are read where they lie, through one pointe
 unless they need converting or computing: then a tile first stages them in its scratch memory.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,15 +15,19 @@ from onnx_exec.ir.indexing import Axis, count, estimate, flatten, index_of
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr, loops
 from onnx_exec.kernels.opencl.buffers import Buffer
+from onnx_exec.kernels.opencl.cpu import winograd
 from onnx_exec.kernels.opencl.cpu.panels import panels
-from onnx_exec.kernels.opencl.cpu.registers import Block, Dot, block_shape, choose_dot, spilled
-from onnx_exec.kernels.opencl.expr import Const, Guarded, Load, Store
-from onnx_exec.kernels.opencl.printer import Printer
+from onnx_exec.kernels.opencl.cpu.registers import Block, Dot, block_shape, choose_dot, prefetcher, spilled
+from onnx_exec.kernels.opencl.expr import Call, Const, Guarded, Load, Store
+from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Product
 from onnx_exec.kernels.opencl.target import Target
 
 # Multiply-add vectors in a tile: enough to hide the cost of drawing it.
 TILE_WORK = 1 << 13
+# After a short product, a light epilogue is unrolled to take the sums straight from their registers.
+UNROLLED_DEPTH = 128
+UNROLLED_WORK = 16
 
 
 def applies(step: Product, target: Target) -> bool:
@@ -70,10 +76,12 @@ def _tiling(step: Product, dot: Dot, target: Target) -> Tiling:
 
 
 def generate(step: Product, target: Target) -> list[Kernel]:
-    if load := expr.heaviest_load(step.a):
-        step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
     dot = choose_dot(step.a.dtype, step.total.dtype, step.narrow, target)
     assert dot is not None
+    if transform := winograd.choose(step, target, dot.pack):
+        return winograd.generate(step, transform, target)
+    if load := expr.heaviest_load(step.a):
+        step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
     weights = step.b, step.batch, step.depth, step.column
     step = step.merged()
     tiling = _tiling(step, dot, target)
@@ -135,8 +143,7 @@ class _Gemm:
         first_row, first_panel = at[chunk] * self._chunk, (at[part] * group.extent + at[group]) * tiling.group
         with code.bind(at):
             if self.staged:
-                runs = code.text(group.extent)
-                with code.block(f"if (previous < 0 || previous / ({runs}) != tile / ({runs}))"):
+                with code.on_new_run(group.extent):
                     self._stage(self.staged, first_row)
             blocks = ceil_div(self.rows, tiling.height)
             start = at[chunk] * tiling.blocks
@@ -181,7 +188,11 @@ class _Gemm:
             columns = code.cursor(
                 "b", self.packed.dtype, code.at(self.packed, (matrix * self.panels + panel) * size)
             )
-            ahead = self._prefetch(columns, size, turn) if tiling.streams else ""
+            ahead = None
+            if tiling.streams:
+                turns = min(tiling.blocks, ceil_div(estimate(self.rows), tiling.height))
+                steps, line = self.depth // self.dot.pack, self.panel_width * self.dot.pack
+                ahead = prefetcher(code, columns, tiling.group * size, steps, line, turn, turns)
             block = Block(code, self.dot, tiling.height, tiling.vectors)
             if self.staged:
                 starts = [
@@ -199,21 +210,12 @@ class _Gemm:
                 self._multiply_in_place(block, places, columns, ahead)
             self._epilogue(block, row, panel * self.panel_width)
 
-    def _prefetch(self, columns: Buffer, panel_size: Size, turn: Size) -> str:
-        """A statement by which each block of the tile fetches its share of the next panel."""
-        code, itemsize = self.code, self.packed.dtype.itemsize
-        blocks = min(self.tiling.blocks, ceil_div(estimate(self.rows), self.tiling.height))
-        share = ceil_div(self.panel_width * self.dot.pack * itemsize, blocks)
-        start = (self.tiling.group * panel_size * itemsize) + turn * (self.depth // self.dot.pack) * share
-        name = code.name("ahead")
-        code.line(f"ulong {name} = (ulong){code.at(columns, 0)} + {code.text(start)};")
-        code.helpers["PREFETCH"] = (
-            "#define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)"
-        )
-        return f"PREFETCH({name}); {name} += {share} * {{steps}};"
-
     def _multiply_in_place(
-        self, block: Block, places: list[dict[Symbol, Size]], columns: Buffer, ahead: str
+        self,
+        block: Block,
+        places: list[dict[Symbol, Size]],
+        columns: Buffer,
+        ahead: Callable[[int], str] | None,
     ) -> None:
         code, (*outer, inner) = self.code, self.step.depth
         conditions, load = expr.unguarded(self.step.a)
@@ -233,30 +235,26 @@ class _Gemm:
             block.run(starts, along * self.dot.pack, columns, inner.extent // self.dot.pack, ahead)
 
     def _epilogue(self, block: Block, first_row: Size, first_column: Size) -> None:
-        code, step, tiling = self.code, self.step, self.tiling
-        sums, columns = code.name("sums"), step.column.extent
-        code.line(f"{block.type} {sums}[{tiling.height * tiling.vectors}];")
-        block.spill(sums)
-        # After few steps the sums are best finished straight from their registers.
-        light = estimate(self.depth) <= 256
+        code, step, width = self.code, self.step, self.code.target.width
 
-        def finish(length: Size) -> None:
-            with (
-                code.loop("r", tiling.height, unroll=tiling.height if light else 1) as r,
-                code.when([(first_row + r, self.rows)]),
-            ):
+        @contextmanager
+        def row(r: Size) -> Iterator[None]:
+            with code.when([(first_row + r, self.rows)]):
                 with code.bind(code.decode(code.integer("row", first_row + r, self.rows), step.rows)):
-                    for at in code.sweep(step.column, code.target.width, first_column, length):
-                        code.define(
-                            step.total, spilled(code, sums, step.total.dtype, r * self.panel_width + at)
-                        )
-                        code.store(step.store)
+                    yield
 
-        rest = columns % self.panel_width
-        if sizes.same(rest, 0) or sizes.same(rest, columns):
-            finish(self.panel_width if sizes.same(rest, 0) else columns)
+        work = sum(isinstance(x, Call | Load) for x in expr.walk(step.store))
+        whole = sizes.same(step.column.extent % self.panel_width, 0) and self.tiling.height > 1
+        if whole and work <= UNROLLED_WORK and estimate(self.depth) <= UNROLLED_DEPTH:
+            for r, sums in enumerate(block.sums):
+                with row(r):
+                    for n, name in enumerate(sums):
+                        with code.vector(step.column, first_column + n * width, width):
+                            code.define(step.total, Printed(name, width))
+                            code.store(step.store)
             return
-        with code.block(f"if ({code.text(first_column + self.panel_width)} <= {code.text(columns)})"):
-            finish(self.panel_width)
-        with code.block("else"):
-            finish(rest)
+        array = block.spill()
+        with code.loop("r", self.tiling.height) as r, row(r):
+            for at in code.sweep_part(step.column, first_column, self.panel_width):
+                code.define(step.total, spilled(code, array, step.total.dtype, r * self.panel_width + at))
+                code.store(step.store)

@@ -4,7 +4,7 @@ Each step broadcasts one 32-bit word per row and multiplies it with a few vector
 a float, or a pair of 16-bit numbers where the CPU has an instruction that multiplies pairs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,8 +65,8 @@ def block_shape(rows: Size, columns: Size, dot: Dot, target: Target) -> tuple[in
     vectors = min(range(1, 5), key=cost)
     height = most_rows(vectors)
     if isinstance(rows, int):
-        # The fewest blocks, with the rows spread evenly over them.
-        height = ceil_div(rows, ceil_div(rows, height))
+        # The last block computes rows that are not there. A block also has a fixed cost.
+        height = min(range(1, height + 1), key=lambda n: ceil_div(rows, n) * (max(n * vectors, 9) + 0.6))
     return height, vectors
 
 
@@ -101,7 +101,12 @@ class Block:
             code.line(" ".join(self.dot.statement.format(a=a, b=b, c=c, w=self.width) for c, b in pairs))
 
     def run(
-        self, rows: Sequence[tuple[Buffer, Size]], step: Size, columns: Buffer, count: Size, ahead: str = ""
+        self,
+        rows: Sequence[tuple[Buffer, Size]],
+        step: Size,
+        columns: Buffer,
+        count: Size,
+        ahead: Callable[[int], str] | None = None,
     ) -> None:
         """`count` steps. Rows move on by `step`, and the cursor `columns` by one line of a panel."""
         code, line = self.code, len(self.sums[0]) * self.width * self.dot.pack
@@ -114,7 +119,7 @@ class Block:
         )
         with code.loop("k", count // unroll, unroll=1, hot=True) as k:
             if ahead:
-                code.line(ahead.format(steps=unroll))
+                code.line(ahead(unroll))
             for n in range(unroll):
                 self.multiply(
                     [(buffer, at + (k * unroll + n) * step) for buffer, at in rows], columns, n * line
@@ -128,12 +133,34 @@ class Block:
                     buffer, address + row * row_stride + vector * self.width, Printed(name, self.width)
                 )
 
-    def spill(self, array: str) -> None:
+    def spill(self) -> str:
         """Put the sums in a private array, so that an epilogue can loop over them."""
+        array = self.code.name("sums")
+        self.code.line(f"{self.type} {array}[{len(self.sums) * len(self.sums[0])}];")
         for row, sums in enumerate(self.sums):
             self.code.line(
                 " ".join(f"{array}[{row * len(sums) + n}] = {name};" for n, name in enumerate(sums))
             )
+        return array
+
+
+def prefetcher(
+    code: Printer, columns: Buffer, distance: Size, steps: Size, line: int, turn: Size, turns: int
+) -> Callable[[int], str]:
+    """Statements that fetch weights `distance` elements ahead, while the present ones are multiplied.
+
+    `turns` blocks go through the same `steps` lines of a panel, and each fetches its share.
+    """
+    share, name = ceil_div(line * columns.dtype.itemsize, turns), code.name("ahead")
+    start = distance * columns.dtype.itemsize + turn * steps * share
+    code.line(f"ulong {name} = (ulong){code.at(columns, 0)} + {code.text(start)};")
+    code.helpers["PREFETCH"] = "#define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)"
+
+    def statements(unrolled: int) -> str:
+        fetches = "".join(f"PREFETCH({name} + {n}); " for n in range(0, share * unrolled, 64))
+        return f"{fetches}{name} += {share * unrolled};"
+
+    return statements
 
 
 def spilled(code: Printer, array: str, dtype: np.dtype, position: Size) -> Printed:
