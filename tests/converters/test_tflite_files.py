@@ -29,6 +29,15 @@ def run_directly(data, feeds):
     return onnx_exec.InferenceSession(data, "numpy").run(None, feeds)
 
 
+def run_on_opencl(data, feeds):
+    device = onnx_exec.devices()[0]
+    if device.kind == "numpy":
+        pytest.skip("there is no OpenCL device")
+    session = onnx_exec.InferenceSession(data, device, small_work_on_host=False)
+    assert {step.engine for step in session.profile(feeds)} <= {"opencl"}
+    return session.run(None, feeds)
+
+
 def run_converted(data, feeds):
     proto = onnx_exec.convert(data)
     onnx.checker.check_model(proto, full_check=True)
@@ -44,7 +53,9 @@ def sample_feeds(data):
     return feeds
 
 
-@pytest.mark.parametrize("run", [run_directly, run_converted])
+@pytest.mark.parametrize(
+    "run", [run_directly, run_converted, pytest.param(run_on_opencl, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", FILES)
 def test_published_file(test_data, name, run):
     data = (test_data / "tflite" / name).read_bytes()

@@ -30,7 +30,6 @@ KNOWN_FAILURES = {
     ),
     "batchNormalization options.axis=0 + gelu": "1 + erf(x) cancels in float32 at x = -2.2: 55 ULP, over 24",
 }
-ON_HOST = ()
 
 pytestmark = pytest.mark.usefixtures("test_data")
 
@@ -115,7 +114,7 @@ def failures(cases, device):
             continue
         if context.device.kind == "numpy":
             onnx.checker.check_model(graph.to_onnx(), full_check=True)
-        elif feeds and not case["name"].startswith(ON_HOST):
+        elif feeds:
             assert {step.engine for step in graph.session.profile(feeds)} <= {"opencl"}, case["name"]
         tolerance = case["tolerance"] or default_tolerance(case["graph"])
         for name, resource in case["graph"]["expectedOutputs"].items():
