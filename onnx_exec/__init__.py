@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from onnx_exec.custom import register_operator
+from onnx_exec.custom import register_opencl_operator, register_operator
 from onnx_exec.errors import (
     BuildError,
     ConversionError,
@@ -35,6 +35,7 @@ __all__ = [
     "NumericError",
     "UnsupportedError",
     "devices",
+    "register_opencl_operator",
     "register_operator",
 ]
 

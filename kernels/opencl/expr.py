@@ -10,6 +10,7 @@ import numpy as np
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import Axis, estimate, flatten, index_of, recombine, stride
 from onnx_exec.ir.sizes import Size, Symbol
+from onnx_exec.ir.source import Source
 from onnx_exec.kernels.opencl.buffers import Buffer
 
 # Holds where 0 <= index < extent.
@@ -95,6 +96,29 @@ class Call(Expr):
 
     def remade(self, args: Sequence[Expr], indices: Sequence[Size]) -> Expr:
         return Call(self.function, args, self.dtype)
+
+
+class UserCall(Expr):
+    """A user's function of scalars and of `Dense` tensors."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: Source, args: Sequence[Expr], dtype: np.dtype) -> None:
+        super().__init__(dtype, args)
+        self.source = source
+
+    def remade(self, args: Sequence[Expr], indices: Sequence[Size]) -> Expr:
+        return UserCall(self.source, args, self.dtype)
+
+
+class Dense(Expr):
+    """A whole row-major tensor, which a user's function gets as a pointer and a shape."""
+
+    __slots__ = ("buffer", "shape")
+
+    def __init__(self, buffer: Buffer, shape: Sequence[Size]) -> None:
+        super().__init__(buffer.dtype)
+        self.buffer, self.shape = buffer, shape
 
 
 def cast(x: Expr, dtype: np.dtype) -> Expr:

@@ -27,10 +27,12 @@ from onnx_exec.kernels.opencl.expr import (
     Load,
     Position,
     Store,
+    UserCall,
     indirects,
 )
 from onnx_exec.kernels.opencl.functions import c_type, memory_type, suffix
 from onnx_exec.kernels.opencl.target import Target
+from onnx_exec.kernels.opencl.user_calls import print_user_call
 
 
 class Printed(NamedTuple):
@@ -58,11 +60,12 @@ class Printer(Code):
         return self.bind({axis: start + self._lanes[width].size if width > 1 else start}, width)
 
     @contextmanager
-    def loops(self, axes: Sequence[Axis]) -> Iterator[None]:
+    def loops(self, axes: Sequence[Axis], hot: bool = False) -> Iterator[None]:
         """Nested loops over whole axes."""
         with ExitStack() as stack:
             for axis in axes:
-                stack.enter_context(self.bind({axis: stack.enter_context(self.loop(axis.name, axis.extent))}))
+                at = stack.enter_context(self.loop(axis.name, axis.extent, unroll=int(hot), hot=hot))
+                stack.enter_context(self.bind({axis: at}))
             yield
 
     def sweep(self, axis: Axis, width: int, start: Size = 0, length: Size | None = None) -> Iterator[Size]:
@@ -80,9 +83,9 @@ class Printer(Code):
             done += steps * width
             width = width // 2 if isinstance(length, int) else 1
 
-    def sweep_part(self, axis: Axis, start: Size, length: int) -> Iterator[Size]:
+    def sweep_part(self, axis: Axis, start: Size, length: int, width: int = 0) -> Iterator[Size]:
         """Sweep one of the parts of `length` that an axis is cut into. The last may be shorter."""
-        width, rest = self.target.width, axis.extent % length
+        width, rest = width or self.target.width, axis.extent % length
         if sizes.same(rest, 0) or sizes.same(rest, axis.extent):
             yield from self.sweep(axis, width, start, length if sizes.same(rest, 0) else rest)
             return
@@ -138,6 +141,8 @@ class Printer(Code):
             return self._constant(x)
         if isinstance(x, Call):
             return self._call(x)
+        if isinstance(x, UserCall):
+            return Printed(*print_user_call(self, x))
         if isinstance(x, Guarded):
             return self._guarded(x)
         assert isinstance(x, Load | Position), "the template defines slots and reductions"

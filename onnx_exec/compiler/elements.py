@@ -12,7 +12,19 @@ from onnx_exec.ir.graph import Node, Value
 from onnx_exec.ir.indexing import Axis, Index, flatten
 from onnx_exec.ir.primitives import VIEWS
 from onnx_exec.ir.sizes import Size
-from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Indirect, Load, Position, Reduce, cast, guarded
+from onnx_exec.ir.source import Source
+from onnx_exec.kernels.opencl.expr import (
+    Call,
+    Const,
+    Expr,
+    Indirect,
+    Load,
+    Position,
+    Reduce,
+    UserCall,
+    cast,
+    guarded,
+)
 
 _ON_POSITIONS: dict[str, Callable[[Any, Any], Size]] = {
     "add": operator.add,
@@ -81,6 +93,8 @@ class Elements:
     def _elementwise(self, node: Node, index: Index) -> Expr:
         function, declared = node.attrs["function"], dtype_of(node.output)
         args, dtype = [self.broadcast_at(x, index) for x in operands(node)], dtypes.widened(declared)
+        if isinstance(function, Source):
+            return UserCall(function, args, dtype)
         if function != "cast":
             return _on_positions(function, args, dtype) or Call(function, args, dtype)
         (x,) = args

@@ -225,7 +225,7 @@ class _Planner:
             return node.op not in ("iota", "sizes")
         if self._is_free(node):
             return False
-        if not self.fuse or node.op in ("scatter", "scan") or reach == Reach.REUSED:
+        if not self.fuse or node.op in ("scatter", "scan", "custom") or reach == Reach.REUSED:
             return True
         if node.op == "reduce":
             return not self._joins_rows(node, places)

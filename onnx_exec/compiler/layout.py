@@ -47,6 +47,11 @@ class Home:
         buffer = Buffer.constant(ordered if ordered.flags.c_contiguous else ordered.copy(), dtype)
         return Home(buffer, dense_strides(array.shape, order))
 
+    def is_like(self, other: "Home") -> bool:
+        """Whether each element has the same type and address in both."""
+        alike = sizes.same_shape((self.offset, *self.strides), (other.offset, *other.strides))
+        return alike and self.buffer.dtype == other.buffer.dtype
+
     def address(self, index: Index) -> Size:
         return self.offset + dot(index, self.strides)
 

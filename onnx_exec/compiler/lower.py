@@ -110,7 +110,7 @@ class _Lowering:
         value = node.output
         if value in self.fusion.groups:
             return self._group(value, self.fusion.groups[value], elements)
-        if node.op in ("concat", "scan", "scatter"):
+        if node.op in ("concat", "scan", "scatter", "custom"):
             elements.nodes[node] = None
             return getattr(self, f"_{node.op}")(node, elements)
         axes = axes_of(shape_of(value))
@@ -149,6 +149,22 @@ class _Lowering:
         )
         store = Store(home.buffer, home.address(index_of(axes)), Call(function, [before, element]))
         return [Loop([axis for axis in axes if axis is not along], store, [along])]
+
+    def _custom(self, node: Node, elements: Elements) -> list[Step]:
+        """The operands are the flat index, whole tensors, which are copied unless dense, and scalars."""
+        (position, *rest), axes = operands(node), axes_of(shape_of(node.output))
+        tensors, scalars = rest[: node.attrs["whole"]], rest[node.attrs["whole"] :]
+        steps: list[Step] = []
+        args = [elements.at(position, index_of(axes))]
+        for x in tensors:
+            home, dense = self._finished_home(x), Home.dense(shape_of(x), dtype_of(x))
+            if not (home and home.is_like(dense)):
+                home, whole = dense, axes_of(shape_of(x))
+                steps.append(_fill(home, whole, elements.at(x, index_of(whole))))
+            args.append(expr.Dense(home.buffer, shape_of(x)))
+        args += [elements.at(x, ()) for x in scalars]
+        element = expr.UserCall(node.attrs["function"], args, dtype_of(node.output))
+        return [*steps, _fill(self._home(node.output, list(range(len(axes)))), axes, element)]
 
     def _scatter(self, node: Node, elements: Elements) -> list[Step]:
         (x, updates, *indices), function = operands(node), node.attrs["function"]

@@ -10,6 +10,7 @@ from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Untraceable
+from onnx_exec.ir.source import Source
 from onnx_exec.ir.tensor import NeedsValue, Tensor, ancestry
 from onnx_exec.kernels.opencl.functions import is_supported
 from onnx_exec.kernels.opencl.target import Target
@@ -45,6 +46,9 @@ class Trace:
 
     def is_small(self) -> bool:
         work = ancestry(self.computed())
+        # A user's OpenCL function may have no form for the host.
+        if any(isinstance(x.attrs.get("function"), Source) for x in work):
+            return False
         if len(work) > SMALL_PRIMITIVES or any(sizes.below(SMALL_ELEMENTS, x.size) for x in work):
             return False
         return all(x.size <= SMALL_ELEMENTS for x in work)

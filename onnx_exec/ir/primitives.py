@@ -13,6 +13,7 @@ import numpy as np
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.shapes import Shape, Window, agree, broadcast_shapes, conv_shape, reshaped
 from onnx_exec.ir.sizes import Size, Sym, Untraceable, same, same_shape
+from onnx_exec.ir.source import Source
 from onnx_exec.ir.tensor import Tensor
 
 # The most elements that a tensor of sizes holds.
@@ -115,6 +116,17 @@ def elementwise(function: str, args: Sequence[Any], dtype: np.dtype) -> Any:
     on_sizes = scalar and np.frompyfunc(scalar, len(args), 1)
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
     return _record("elementwise", tensors, dtype, shape, on_sizes, function=function)
+
+
+def custom(
+    function: Source, args: Sequence[Tensor], scalars: Sequence[Tensor], dtype: np.dtype, shape: Shape | None
+) -> Tensor:
+    """A user's function of each operand's element or, with a `shape`, of a flat index and whole operands."""
+    if shape is None:
+        shape = broadcast_shapes(*(tensor.shape for tensor in args))
+        return Tensor("elementwise", [*args, *scalars], dtype, shape, function=function)
+    position = reshape(cast(iota(sizes.product(shape)), dtypes.INT32), shape)
+    return Tensor("custom", [position, *args, *scalars], dtype, shape, function=function, whole=len(args))
 
 
 def cast(x: Tensor, dtype: np.dtype) -> Any:
