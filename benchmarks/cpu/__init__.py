@@ -1,0 +1,1 @@
+"""The CPU benchmark, which docs/performance.md describes. It needs Linux."""
