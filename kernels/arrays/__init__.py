@@ -100,6 +100,10 @@ def erf(x: Array) -> Array:
     return primitives.elementwise("erf", [x], x.dtype) if is_traced(x) else host.erf(x)
 
 
+def sigmoid(x: Array) -> Array:
+    return primitives.elementwise("sigmoid", [x], x.dtype) if is_traced(x) else 1 / (1 + np.exp(-x))
+
+
 def truncating_divide(a: Array, b: Array) -> Array:
     """Integer division toward zero."""
     if is_traced(a, b):

@@ -106,6 +106,9 @@ class Code:
         index = indexing.unflatten(flat, [axis.extent for axis in axes])
         return {axis: self.integer(axis.name, at, axis.extent) for axis, at in zip(axes, index, strict=True)}
 
+    def decode_tile(self, grid: Sequence[Axis]) -> dict[Symbol, Size]:
+        return self.decode(Symbol("tile", 0, indexing.count(grid)).size, grid)
+
     @contextmanager
     def loop(
         self,
@@ -121,7 +124,7 @@ class Code:
 
         The compiler keeps the variables of a `hot` loop in registers before those of any other.
         """
-        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+        if isinstance(span := stop - start, int) and 0 < span <= step:
             with self.block():
                 yield start
             return
@@ -171,7 +174,10 @@ class Code:
     def at(self, buffer: Buffer, address: Size, written: bool = False) -> str:
         """A pointer to one element, in C."""
         name, address = self.pointer(buffer, address, written)
-        return name if sizes.same(address, 0) else f"{name} + ({self.text(address)})"
+        # Added last and by itself, the constant becomes part of the instruction.
+        constant = sizes.terms(address).get((), 0)
+        pointer = name if sizes.same(address, constant) else f"{name} + ({self.text(address - constant)})"
+        return f"{pointer} {'-' if constant < 0 else '+'} {abs(constant)}" if constant else pointer
 
     def cursor(self, stem: str, dtype: np.dtype, start: str, written: bool = False) -> Buffer:
         """A pointer variable, which loads and stores take as they do a buffer."""
@@ -181,6 +187,9 @@ class Code:
             f"global {'' if written else 'const '}{memory_type(dtype)} *{self._cursors[buffer]} = {start};"
         )
         return buffer
+
+    def is_cursor(self, buffer: Buffer) -> bool:
+        return buffer in self._cursors
 
     def advance(self, cursor: Buffer, elements: Size) -> None:
         self.line(f"{self._cursors[cursor]} += {self.text(elements)};")

@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from onnx_exec.ir import dtypes
-from onnx_exec.kernels.arrays.host import ERF_P, ERF_Q, ERF_RANGE
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -70,6 +69,9 @@ _FLOAT = {
     **_ANY,
     **_same_names("sqrt exp expm1 log log1p tanh erf sin cos tan sinh cosh floor ceil trunc rint"),
     **_same_names("arcsin arccos arctan arcsinh arccosh arctanh"),
+    "sigmoid": "1 / (1 + exp(-{0}))",
+    # exp of what is at most zero, where an error of 1e-7 beside 1 is enough.
+    "decay": "decay_{T}({0})",
     "divide": "{0} / {1}",
     "floor_divide": "floor({0} / {1})",
     "truncating_divide": "trunc({0} / {1})",
@@ -119,7 +121,7 @@ _TESTS = {
     "isinf": "isinf({0})",
 }
 # The drivers' own are several times slower on a CPU.
-_FAST = {"exp": "exp_{T}({0})", "erf": "erf_{T}({0})", "tanh": "tanh_{T}({0})"}
+_FAST = {"exp": "exp_{T}({0})", "erf": "erf_{T}({0})", "tanh": "tanh_{T}({0})", "sigmoid": "sigmoid_{T}({0})"}
 
 
 def _horner(coefficients: tuple[float, ...], x: str) -> str:
@@ -129,11 +131,18 @@ def _horner(coefficients: tuple[float, ...], x: str) -> str:
     return text
 
 
-def _odd_rational(limit: float, top: tuple[float, ...], bottom: tuple[float, ...]) -> str:
-    return f"""{{T}} x) {{{{
-    const {{T}} s = x * x, ratio = x * {_horner(top, "s")} / {_horner(bottom, "s")};
-    return s >= {limit * limit:.2f}f ? as_{{T}}(as_int{{w}}(x) & INT_MIN | 0x3f800000) : ratio;"""
-
+# 2^r - 1 = r P(r) on [-0.5, 0.5], and log2(1 - erf(a)) = a P(a) on [0, 4]. The highest power comes first.
+_EXP2M1 = (0.00015403533, 0.0013390766, 0.009618238, 0.055503573, 0.24022649, 0.6931472)
+_ERFC = (
+    -4.04015e-05,
+    4.212122e-4,
+    -1.4641376e-3,
+    -7.29797e-4,
+    0.028143717,
+    -0.1484048,
+    -0.91843605,
+    -1.6279072,
+)
 
 # Each is a function's text from its first parameter to before its closing brace.
 _HELPERS = {
@@ -145,12 +154,27 @@ _HELPERS = {
     const {{T}} r = n * 2.12194440e-4f + (n * -0.693359375f + x);
     const {{T}} twice = {_horner((0.0027502818, 0.016737843, 0.083339066, 0.33333036, 0.99999976, 2.0, 2.0), "r")};
     return twice * as_{{T}}(as_uint{{w}}(shifted) << 23);""",
-    "erf": _odd_rational(ERF_RANGE, ERF_P, ERF_Q),
-    "tanh": _odd_rational(
-        9,
-        (1.3354636e-08, 2.060906e-05, 0.0034955868, 0.13381024, 1.0),
-        (7.776547e-07, 0.00032856327, 0.025876977, 0.4671434, 1.0),
-    ),
+    "sigmoid": f"""{{T}} x) {{{{
+    x = x < -88.7f ? -88.7f : x;
+    x = x > 87.0f ? 87.0f : x;
+    {_power_of_two(-1)}
+    return 1 / (fraction * whole + 1);""",
+    "decay": f"""{{T}} x) {{{{
+    {_power_of_two(1)}
+    // Tiny results become zero, so that no product with them is denormal.
+    return x < -60.0f ? ({{T}})0 : fraction * whole;""",
+    "exp2m1": f"""{{T}} t) {{{{
+    // 2^t - 1, for t within 100 of zero.
+    const {{T}} shifted = t + 12583039.0f, r = t - (shifted - 12583039.0f);
+    const {{T}} whole = as_{{T}}(as_uint{{w}}(shifted) << 23);
+    return whole * r * {_horner(_EXP2M1, "r")} + (whole - 1.0f);""",
+    # These two are right to the last bit as they near 1, which GELU's 1 + erf(x) depends on.
+    "erf": f"""{{T}} x) {{{{
+    const {{T}} a = fabs(x) > 4.0f ? 4.0f : fabs(x);
+    return copysign(exp2m1_{{T}}(a * {_horner(_ERFC, "a")}), x);""",
+    "tanh": """{T} x) {{
+    const {T} m = exp2m1_{T}((fabs(x) > 10.0f ? 10.0f : fabs(x)) * 2.88539008f);
+    return copysign(m / (m + 2.0f), x);""",
     "round_half": """{T} x) {{
     ushort{w} bits;
     vstore_half{w}(x, 0, (half *)&bits);

@@ -1,9 +1,8 @@
 """Picks the template for a step, from its shapes and the target alone."""
 
 from onnx_exec.ir import sizes
-from onnx_exec.ir.indexing import count
 from onnx_exec.kernels.opencl import loops
-from onnx_exec.kernels.opencl.cpu import attention, gemm, stencil
+from onnx_exec.kernels.opencl.cpu import attention, bands, gemm, stencil
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product, Stencil, Step
 from onnx_exec.kernels.opencl.target import Target
 
@@ -24,8 +23,10 @@ def generate(step: Step, target: Target) -> list[Kernel]:
     if isinstance(step, Attention):
         return attention.generate(step, target)
     if target.is_cpu:
+        if isinstance(step, Stencil) and bands.applies(step, target):
+            return bands.generate(step, target)
         if isinstance(step, Stencil) and stencil.applies(step, target):
             return stencil.generate(step, target)
-        if isinstance(step, Product) and not sizes.same(count(step.depth), 0) and gemm.applies(step, target):
+        if isinstance(step, Product) and gemm.applies(step, target):
             return gemm.generate(step, target)
     return loops.generate(step.as_loop(), target)

@@ -259,10 +259,10 @@ class Printer(Code):
 
     def _access(self, buffer: Buffer, address: Size, width: int, written: bool) -> tuple[str, str, bool]:
         """The pointer to an element, the vector there, and whether it is aligned."""
-        name, relative = self.pointer(buffer, address, written)
+        _, relative = self.pointer(buffer, address, written)
         pointer = self.at(buffer, address)
         if width == 1:
-            return pointer, f"{name}[{self.text(relative)}]", False
+            return pointer, f"*({pointer})", False
         # A CPU's kernels read the caller's arrays in place, however they are aligned.
         aligned = not self.target.is_cpu and sizes.same(relative % width, 0)
         is_half = buffer.dtype == dtypes.FLOAT16

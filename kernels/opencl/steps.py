@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from onnx_exec.ir import sizes
-from onnx_exec.ir.indexing import Axis, count
+from onnx_exec.ir.indexing import Axis, count, estimate
 from onnx_exec.ir.shapes import Window
 from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.kernels.opencl.buffers import Buffer
@@ -46,6 +46,17 @@ class Stencil:
     term: Guarded
     total: Slot
     store: Store
+    # The input as `term` reads it, and as a function of its own spatial axes.
+    element: Expr
+    source: Expr
+    source_axes: list[Axis]
+    # The product that computes the input, if that is not stored.
+    producer: "Product | None" = None
+
+    @property
+    def label(self) -> str:
+        extents = "x".join(str(estimate(axis.extent)) for axis in self.axes)
+        return f"{extents} by {'x'.join(map(str, self.window.kernel))}"
 
     @property
     def outer_axes(self) -> list[Axis]:
@@ -53,7 +64,7 @@ class Stencil:
 
     @property
     def flops(self) -> Size:
-        return 2 * count(self.axes + self.taps)
+        return 2 * count(self.axes + self.taps) + (self.producer.flops if self.producer else 0)
 
     def as_loop(self) -> Loop:
         term = self.term.remade(self.term.args, self.term.indices)
@@ -89,6 +100,13 @@ class Product:
     store: Store
     narrow: np.dtype | None = None
     image: Image | None = None
+
+    @property
+    def label(self) -> str:
+        batch, *extents = (
+            estimate(count(axes)) for axes in (self.batch, self.rows, [self.column], self.depth)
+        )
+        return f"{batch} of " * (batch > 1) + " x ".join(map(str, extents))
 
     @property
     def outer_axes(self) -> list[Axis]:

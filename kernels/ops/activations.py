@@ -62,7 +62,7 @@ def celu(x: Array, *, alpha: float = 1.0) -> Array:
 
 @op("Sigmoid", widen=True)
 def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return xp.sigmoid(x)
 
 
 @op("HardSigmoid", widen=True)

@@ -25,7 +25,7 @@ def transformed(scores: Array, post_transform: str) -> Array:
         case "NONE":
             return scores
         case "LOGISTIC":
-            return 1 / (1 + np.exp(-scores))
+            return xp.sigmoid(scores)
         case "SOFTMAX":
             return xp.softmax(scores, -1)
         case "SOFTMAX_ZERO":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx_exec.compiler.attention import AttentionMatch
-from onnx_exec.compiler.elements import Elements
+from onnx_exec.compiler.elements import Elements, by_reciprocal
 from onnx_exec.compiler.fusion import FEW_CHANNELS, copies_input, is_depthwise, is_widening
 from onnx_exec.compiler.layout import (
     broadcast_index,
@@ -53,12 +53,13 @@ def _total(node: Node, axes: list[Axis]) -> Slot:
 
 def _narrow(elements: Elements, *values: Value) -> np.dtype | None:
     """The type that all these operands may be rounded to."""
-    kinds, weights = set(), []
+    kinds, weights, by_policy = set(), [], False
     for value in values:
         node = elements.producers.get(value)
         while value.storage is None and node and (node.op in VIEWS or is_widening(node)):
             value = operands(node)[0]
             node = elements.producers.get(value)
+        by_policy |= value.storage is not None
         if dtype_of(value) in dtypes.PRECISIONS.values():
             kinds.add(value.dtype)
         elif value.const is not None:
@@ -66,7 +67,10 @@ def _narrow(elements: Elements, *values: Value) -> np.dtype | None:
         else:
             kinds.add(value.storage)
     kind = kinds.pop() if len(kinds) == 1 else None
-    return kind if kind is not None and all(dtypes.fits(array, kind) for array in weights) else None
+    if kind is None or not all(dtypes.fits(array, kind) for array in weights):
+        return None
+    # An operand that is merely declared narrow gives no leave to round the other.
+    return kind if by_policy or all(np.array_equal(array.astype(kind), array) for array in weights) else None
 
 
 def _depth_axes(a: Value, elements: Elements) -> list[Axis]:
@@ -169,6 +173,8 @@ def _stencil(node: Node, elements: Elements) -> Anchor:
     total, at = _total(node, [image, channel, *spatial]), _window_index(window, spatial, taps)
     source = channel.index // (shape[1] // node.attrs["group"]) if node.op == "conv" else channel.index
     element = elements.at(x, (image.index, source, *at))
+    inputs = axes_of(shape_of(x)[2:], "y")
+    whole = elements.at(x, (image.index, source, *index_of(inputs)))
     term = expr.cast(element, total.dtype)
     if node.op == "conv":
         weight = elements.at(operands(node)[1], (channel.index, 0, *index_of(taps)))
@@ -186,7 +192,20 @@ def _stencil(node: Node, elements: Elements) -> Anchor:
 
     def finish(store: Store) -> list[Step]:
         return [
-            Stencil([axes[n] for n in order], channel, spatial, taps, window, function, guarded, total, store)
+            Stencil(
+                [axes[n] for n in order],
+                channel,
+                spatial,
+                taps,
+                window,
+                function,
+                guarded,
+                total,
+                store,
+                element,
+                whole,
+                inputs,
+            )
         ]
 
     return Anchor(index_of(axes), order, total, finish)
@@ -206,7 +225,7 @@ def _attention(node: Node, match: AttentionMatch, elements: Elements) -> Anchor:
     for view in match.views:
         index = source_index(view, index)
     elements.supplied[match.product.output] = supply
-    score = elements.at(match.score, index)
+    score = by_reciprocal(elements.at(match.score, index))
     elements.nodes.update(dict.fromkeys(match.inner))
     q = elements.at(queries, (*broadcast_index(outer[0], shape_of(queries)[:-2]), query.index, depth.index))
     k = elements.at(keys, (*broadcast_index(outer[0], shape_of(keys)[:-2]), depth.index, key.index))

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_exec.compiler.layout import Home, broadcast_index, dtype_of, operands, shape_of, source_index
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Node, Value
-from onnx_exec.ir.indexing import Axis, Index, flatten
+from onnx_exec.ir.indexing import Axis, Index, flatten, magnitude
 from onnx_exec.ir.primitives import VIEWS
 from onnx_exec.ir.sizes import Size
 from onnx_exec.ir.source import Source
@@ -82,7 +82,7 @@ class Elements:
 
     def _sizes(self, node: Node, index: Index) -> Expr:
         dtype, flat = dtypes.widened(dtype_of(node.output)), flatten(index, shape_of(node.output))
-        elements = [Position(size, dtype) for size in node.attrs["array"].flat]
+        elements = [_position(size, dtype) or Const(int(size), dtype) for size in node.attrs["array"].flat]
         if isinstance(flat, int):
             return elements[min(max(flat, 0), len(elements) - 1)]
         result: Expr = elements[-1]
@@ -95,6 +95,8 @@ class Elements:
         args, dtype = [self.broadcast_at(x, index) for x in operands(node)], dtypes.widened(declared)
         if isinstance(function, Source):
             return UserCall(function, args, dtype)
+        if function in ("erf", "tanh", "sigmoid"):
+            args = [by_reciprocal(args[0])]
         if function != "cast":
             return _on_positions(function, args, dtype) or Call(function, args, dtype)
         (x,) = args
@@ -147,6 +149,18 @@ class Elements:
         return Reduce(node.attrs["function"], body, list(over.values()))
 
 
+def by_reciprocal(x: Expr) -> Expr:
+    """A division by a constant as a multiplication, for where the last bit cannot matter."""
+    if isinstance(x, Call) and x.function == "add":
+        args = [by_reciprocal(x.args[0]), x.args[1]]
+        return x if args[0] is x.args[0] else x.remade(args, ())
+    if isinstance(x, Call) and x.function == "divide" and x.dtype == dtypes.FLOAT32:
+        divisor = x.args[1]
+        if isinstance(divisor, Const) and 1e-30 < abs(divisor.value) < 1e30:
+            return Call("multiply", [x.args[0], Const(1 / divisor.value, x.dtype)])
+    return x
+
+
 def _plain_constant(array: np.ndarray, index: Index) -> Expr | None:
     """A constant that needs no buffer: one number, or evenly spaced integers."""
     dtype = dtypes.widened(array.dtype)
@@ -175,9 +189,9 @@ def _on_positions(function: str, args: list[Expr], dtype: np.dtype) -> Expr | No
     left, right = known
     if function in ("floor_divide", "remainder") and not (isinstance(right, int) and right > 0):
         return None
-    result = _ON_POSITIONS[function](left, right)
-    modest = all(
-        len(monomial) <= 1 and abs(f) <= (64 if monomial else 2**20)
-        for monomial, f in sizes.terms(result).items()
-    )
-    return Position(result, dtype) if modest or max(map(abs, sizes.bounds(result))) < 2**30 else None
+    return _position(_ON_POSITIONS[function](left, right), dtype)
+
+
+def _position(size: Size, dtype: np.dtype) -> Expr | None:
+    """Kernels work out a position in 32 bits, so the plan is guarded by its fitting in them."""
+    return Position(size, dtype) if magnitude(size) < 2**31 else None

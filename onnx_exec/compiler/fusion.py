@@ -26,6 +26,8 @@ ANCHORS = ("matmul", "conv", "pool")
 # The longest chain of primitives in one step, and the most parts of a concatenation that is not stored.
 MAX_DEPTH = 48
 MAX_PARTS = 4
+# What a reshape that regroups axes counts for in that chain. Each may multiply the length of an index.
+REGROUPING_DEPTH = 8
 # A convolution with fewer input channels makes its own padded copy of the input.
 FEW_CHANNELS = 8
 _CHEAP = frozenset(
@@ -83,6 +85,13 @@ def copies_input(node: Node) -> bool:
         and node.attrs["group"] == 1
         and estimate(shape_of(operands(node)[1])[1]) < FEW_CHANNELS
     )
+
+
+def _depth(node: Node) -> int:
+    if node.op != "reshape":
+        return 1
+    before, after = ([n for n in shape_of(x) if not sizes.same(n, 1)] for x in (*operands(node), node.output))
+    return 1 if sizes.same_shape(tuple(before), tuple(after)) else REGROUPING_DEPTH
 
 
 def _elements(value: Value) -> int:
@@ -145,8 +154,8 @@ class _Planner:
         """The longest run after `anchor` of which only the last value is read from outside."""
         members, routes = [anchor], {anchor.output: tuple[Node, ...]()}
         waiting: list[int] = []
-        best, node = 1, anchor
-        while len(members) < MAX_DEPTH and None not in self.readers[node.output]:
+        best, depth, node = 1, 1, anchor
+        while depth < MAX_DEPTH and None not in self.readers[node.output]:
             for reader in self.readers[node.output]:
                 heapq.heappush(waiting, self.position[reader])  # type: ignore[index]
             node = self.graph.nodes[waiting[0]]
@@ -161,6 +170,7 @@ class _Planner:
             if node in self.claimed or not (is_view or aligned):
                 break
             members.append(node)
+            depth += _depth(node)
             routes[node.output] = routes[inside[0]] + (node,) * is_view
             # A view is free after the store, unless the store can then go straight to its destination.
             placed = any(reader is None or reader.op == "concat" for reader in self.readers[node.output])
@@ -200,7 +210,7 @@ class _Planner:
         for n, operand in enumerate(operands(node)):
             for place, depth in places.items():
                 onward = self._onward(node, n, place)
-                self.places[operand][onward] = max(self.places[operand].get(onward, 0), depth + 1)
+                self.places[operand][onward] = max(self.places[operand].get(onward, 0), depth + _depth(node))
 
     def _is_free(self, node: Node) -> bool:
         return node.op in (*VIEWS, "iota", "sizes") or is_widening(node)

@@ -59,7 +59,9 @@ class Home:
 def broadcast_index(index: Index, shape: Shape) -> Index:
     """The element of an operand of this shape that an elementwise result at `index` reads."""
     trailing = index[len(index) - len(shape) :]
-    return tuple(0 if sizes.same(extent, 1) else at for at, extent in zip(trailing, shape, strict=True))
+    # A symbolic extent that is 1 in this call may have been broadcast, so the plan is guarded by that.
+    single = (sizes.hint(extent) == 1 and extent == 1 for extent in shape)
+    return tuple(0 if once else at for at, once in zip(trailing, single, strict=True))
 
 
 def source_index(view: Node, index: Index) -> Index:

@@ -20,6 +20,7 @@ from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.indexing import Axis, axes_of, dense_strides, dot, index_of
 from onnx_exec.ir.primitives import VIEWS
+from onnx_exec.ir.sizes import Size
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.expr import Call, Expr, Load, Store
@@ -36,6 +37,8 @@ class Lowered:
     outputs: list[Buffer]
     # Each step with the ONNX nodes that it computes.
     steps: list[tuple[Step, list[Node]]]
+    # The element counts of the tensors that steps index, stored or not.
+    counts: list[Size]
 
 
 def lower(graph: Graph, target: Target, fuse: bool, pack: bool) -> Lowered:
@@ -80,7 +83,11 @@ class _Lowering:
         inputs, outputs = (
             [self.homes[v].buffer for v in ends] for ends in (self.graph.inputs, self.graph.outputs)
         )
-        return Lowered(inputs, outputs, steps)
+        # Attention's scores are the one tensor that is never indexed as a whole.
+        matches = (group.attention for group in self.fusion.groups.values() if group.attention)
+        scores = {node for match in matches for node in match.inner}
+        counts = (sizes.product(shape_of(node.output)) for node in self.graph.nodes if node not in scores)
+        return Lowered(inputs, outputs, steps, list({repr(count): count for count in counts}.values()))
 
     def _finished_home(self, value: Value) -> Home | None:
         if value.const is not None and value not in self.homes:
@@ -88,7 +95,9 @@ class _Lowering:
         return self.homes[value] if value in self.finished or value.const is not None else None
 
     def _storage(self, value: Value) -> np.dtype:
-        return dtype_of(value) if value.storage is None or value in self.graph.outputs else value.storage
+        # A scan and a scatter keep their running totals where they are stored.
+        wide = value in self.graph.outputs or self.producers[value].op in ("scan", "scatter")
+        return dtype_of(value) if value.storage is None or wide else value.storage
 
     def _home(self, value: Value, order: list[int]) -> Home:
         """The place to store a value, with its axes in `order` unless its place is settled."""

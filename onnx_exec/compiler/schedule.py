@@ -1,13 +1,16 @@
 """The compiler's passes in order: from traced tensors to kernels and the memory that they use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from onnx_exec.compiler.chains import chained
 from onnx_exec.compiler.lower import lower
 from onnx_exec.compiler.memory import assign_slots
+from onnx_exec.errors import LimitError
 from onnx_exec.ir import sizes
 from onnx_exec.ir.cleanup import merge_duplicates, remove_dead
 from onnx_exec.ir.graph import Node
+from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.ir.tensor import Tensor, to_graph
 from onnx_exec.kernels.opencl.buffers import Buffer
@@ -15,6 +18,9 @@ from onnx_exec.kernels.opencl.generate import generate
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
 from onnx_exec.options import Options
+
+# Kernels index with 32 bits.
+MAX_ELEMENTS = 2**31 - 2**16
 
 
 @dataclass
@@ -38,6 +44,16 @@ class Schedule:
     outputs: list[Buffer]
     launches: list[Launch]
     slots: list[list[Buffer]]
+    # The element counts that must pass `check_counts` for the kernels to be right.
+    counts: list[Size]
+
+
+def check_counts(counts: Iterable[int]) -> None:
+    if (most := max(counts, default=0)) > MAX_ELEMENTS:
+        raise LimitError(
+            f"A tensor of {most:,} elements is more than the {MAX_ELEMENTS:,} that kernels index. "
+            "Use a smaller batch, or device='numpy'."
+        )
 
 
 def schedule(
@@ -52,8 +68,9 @@ def schedule(
     merge_duplicates(graph, lambda node, ends=set(graph.outputs): node.output not in ends)  # type: ignore[misc]
     remove_dead(graph)
     lowered = lower(graph, target, options.fuse, options.pack)
+    check_counts(map(estimate, lowered.counts))
     launches = []
-    for step, nodes in lowered.steps:
+    for step, nodes in chained(lowered, target) if options.fuse else lowered.steps:
         if sizes.same(step.store.buffer.size, 0) or any(
             sizes.same(axis.extent, 0) for axis in step.outer_axes
         ):
@@ -62,4 +79,4 @@ def schedule(
         launches += [*(Launch(kernel, nodes, 0) for kernel in first), Launch(last, nodes, step.flops)]
     external = {*lowered.inputs, *lowered.outputs}
     slots = assign_slots([launch.kernel for launch in launches], external, reuse=not options.check_finite)
-    return Schedule(symbols, lowered.inputs, lowered.outputs, launches, slots)
+    return Schedule(symbols, lowered.inputs, lowered.outputs, launches, slots, lowered.counts)

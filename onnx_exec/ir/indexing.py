@@ -41,6 +41,27 @@ def estimate(size: Size) -> int:
     return present
 
 
+def likely(size: Size) -> int:
+    """A size to tune for. One that varies is taken to be large, however small it is in this call."""
+    return size if isinstance(size, int) else max(estimate(size), 128)
+
+
+def position(axes: Sequence[Axis]) -> Size:
+    """The row-major position among these axes."""
+    return flatten(index_of(axes), [axis.extent for axis in axes])
+
+
+def magnitude(size: Size) -> Size:
+    """A bound, free of loop indices, on the size and on every number met while working it out."""
+
+    def of_atom(atom: sizes.Atom) -> Size:
+        if isinstance(atom, Term):
+            return magnitude(atom.left) + magnitude(atom.right)
+        return Sym({(atom,): 1}) if atom.limit is None else magnitude(atom.limit)
+
+    return sum(abs(f) * sizes.product(map(of_atom, monomial)) for monomial, f in sizes.terms(size).items())
+
+
 def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     flat: Size = 0
     for position, extent in zip(index, shape, strict=True):

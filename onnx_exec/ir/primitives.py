@@ -23,7 +23,7 @@ VIEWS = ("reshape", "transpose", "slice", "broadcast")
 # The elementwise functions. Most bear the name of their NumPy ufunc.
 FUNCTIONS = frozenset(
     """add subtract multiply divide floor_divide truncating_divide remainder fmod power negative absolute sign
-    maximum minimum sqrt exp expm1 log log1p tanh erf sin cos tan arcsin arccos arctan sinh cosh arcsinh
+    maximum minimum sqrt exp expm1 log log1p tanh erf sigmoid sin cos tan arcsin arccos arctan sinh cosh arcsinh
     arccosh arctanh floor ceil trunc rint isnan isinf equal not_equal less less_equal greater greater_equal
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift where cast""".split()  # noqa: SIM905
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_exec.errors import InputError
+from onnx_exec.errors import InputError, LimitError
 
 
 class Device:
@@ -40,7 +40,10 @@ class Device:
 
     def allocate(self, nbytes: int) -> Any:
         """Memory that only this device's methods and plans look into."""
-        return np.empty(nbytes, np.uint8)
+        try:
+            return np.empty(nbytes, np.uint8)
+        except MemoryError as error:
+            raise LimitError(f"This machine has no room for a tensor of {nbytes:,} bytes.") from error
 
     def upload(self, memory: Any, array: np.ndarray) -> None:
         self.synchronize()

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_exec.compiler.schedule import Launch, Schedule
-from onnx_exec.errors import LimitError, NumericError
+from onnx_exec.compiler.schedule import Launch, Schedule, check_counts
+from onnx_exec.errors import NumericError
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.shapes import Shape
 from onnx_exec.ir.sizes import Size
@@ -16,9 +16,6 @@ from onnx_exec.kernels.opencl import program
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.runtime.profile import ProfiledStep
 from onnx_exec.runtime.workspace import Workspace, aligned
-
-# Kernels index with 32 bits.
-MAX_ELEMENTS = 2**31 - 2**16
 
 
 @dataclass
@@ -63,7 +60,7 @@ class Plan:
             [kernel.tiles for kernel in kernels],
             [kernel.scratch_bytes for kernel in kernels],
             [launch.flops for launch in self.launches],
-            [buffer.size for buffer in buffers],
+            [*schedule.counts, *(buffer.size for buffer in buffers)],
             *([buffer.nbytes for buffer in slot] for slot in schedule.slots),
             *shapes,
         ]
@@ -93,11 +90,7 @@ class Plan:
 
     def bind(self, values: list[int]) -> Binding:
         tiles, scratch, flops, elements, *rest = (evaluate(*values) for evaluate in self._evaluate)
-        if max(elements + tiles) > MAX_ELEMENTS:
-            raise LimitError(
-                f"A tensor of {max(elements + tiles):,} elements is more than the {MAX_ELEMENTS:,} that kernels "
-                "index. Use a smaller batch, or device='numpy'."
-            )
+        check_counts(elements + tiles)
         slots, shapes = rest[: len(self.schedule.slots)], rest[len(self.schedule.slots) :]
         scratch_bytes = aligned(max(scratch))
         offsets = np.cumsum([scratch_bytes * self.scratch_copies, *(aligned(max(slot)) for slot in slots)])

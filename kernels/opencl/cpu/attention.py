@@ -2,7 +2,8 @@
 
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import Axis, count, estimate
-from onnx_exec.ir.sizes import Size, Symbol, ceil_div
+from onnx_exec.ir.sizes import Size, ceil_div
+from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.cpu.registers import FLOATS, Block, block_shape, spilled
 from onnx_exec.kernels.opencl.expr import Load, Store
 from onnx_exec.kernels.opencl.functions import c_type
@@ -13,6 +14,8 @@ from onnx_exec.kernels.opencl.target import Target
 FLOAT = dtypes.FLOAT32
 # Blocks of queries in a tile, which share each panel of keys and values while it is in the nearest cache.
 BLOCKS = 4
+# The width of the softmax's vectors.
+WIDE = 16
 
 
 def generate(step: Attention, target: Target) -> list[Kernel]:
@@ -27,7 +30,7 @@ class _Attention:
         self.key_panels, self.value_panels = (
             ceil_div(axis.extent, self.panel) for axis in (step.key, step.column)
         )
-        self.pitch = self.key_panels * self.panel + 16
+        self.pitch = 16 * (ceil_div(self.key_panels * self.panel, 16) + 1)
         scratch = self.code.scratch
         self.queries = scratch("queries", FLOAT, self.rows * step.depth.extent)
         self.keys = scratch("keys", FLOAT, self.key_panels * step.depth.extent * self.panel)
@@ -38,16 +41,23 @@ class _Attention:
         code, step = self.code, self.step
         chunk = Axis("chunk", ceil_div(step.query.extent, self.rows))
         grid = [*step.batch, chunk]
-        at = code.decode(Symbol("tile", 0, count(grid)).size, grid)
+        at = code.decode_tile(grid)
         first = at[chunk] * self.rows
         rows = code.integer("rows", sizes.minimum(step.query.extent - first, self.rows), self.rows + 1)
         with code.bind(at):
             with code.on_new_run(chunk.extent):
                 self._pack_head()
             self._score(first, rows)
+            # A loop per stage lets one row's horizontal steps overlap with the next row's work.
             code.line(f"float scales[{self.rows}];")
             with code.loop("row", rows) as row, code.bind({step.query: first + row}):
-                self._soften(row)
+                self._adjust(row)
+            for stage in (self._find_greatest, self._soften):
+                with code.loop("row", rows) as row:
+                    stage(
+                        code.cursor("line", FLOAT, code.at(self.scores, row * self.pitch), True),
+                        code.text(row),
+                    )
             self._mix(first, rows)
         extents = (count(step.batch), step.query.extent, step.key.extent, step.depth.extent)
         return code.kernel("attention {} of {} x {} x {}".format(*map(estimate, extents)), count(grid))
@@ -90,34 +100,36 @@ class _Attention:
             block.run([(start, n * depth) for n in range(self.height)], 1, columns, depth)
             block.write(self.scores, at * self.height * self.pitch + panel * self.panel, self.pitch)
 
-    def _soften(self, row: Size) -> None:
-        """Turn a row of products into the softmax's numerators, and note one over their sum."""
-        code, step, width = self.code, self.step, self.code.target.width
-        line, vector = (
-            code.cursor("line", FLOAT, code.at(self.scores, row * self.pitch), True),
-            c_type(FLOAT, width),
-        )
-        code.hoist(step.score, {*step.batch, step.query})
-        for _ in code.sweep(step.key, width):
-            code.define(step.product, code.value(Load(line, step.key.index)))
-            code.store(Store(line, step.key.index, step.score))
-        wide = min(2 * width, 16)
-        steps = ceil_div(step.key.extent, wide)
-        with code.loop("key", steps * wide, step.key.extent) as key:
-            code.write(line, key, Printed("-INFINITY"))
-        top, total = Printed("top", wide), Printed("total", wide)
-        code.line(f"{c_type(FLOAT, wide)} top = -INFINITY, total = 0;")
-        with code.loop("key", steps) as key:
-            code.line(
-                f"top = {code.formula('at_least', [top, code.load(line, key * wide, wide)], FLOAT, FLOAT).text};"
-            )
-        greatest = self._across("at_least", top)
-        with code.loop("key", steps) as key:
-            shifted = code.apply("subtract", [code.load(line, key * wide, wide), greatest], FLOAT, FLOAT)
-            power = code.apply("exp", [shifted], FLOAT, FLOAT)
-            code.write(line, key * wide, power)
+    def _adjust(self, row: Size) -> None:
+        """Turn a row of products into scores, and fill its last vector with minus infinity."""
+        code, step, keys = self.code, self.step, self.step.key.extent
+        line = code.cursor("line", FLOAT, code.at(self.scores, row * self.pitch), True)
+        if step.score is not step.product:
+            code.hoist(step.score, {*step.batch, step.query})
+            for _ in code.sweep(step.key, WIDE):
+                code.define(step.product, code.value(Load(line, step.key.index)))
+                code.store(Store(line, step.key.index, step.score))
+        if not sizes.same(keys % WIDE, 0):
+            code.write(line, keys, Printed(f"(float{WIDE})(-INFINITY)", WIDE))
+
+    def _find_greatest(self, line: Buffer, row: str) -> None:
+        code, top = self.code, Printed("top", WIDE)
+        code.line(f"float{WIDE} top = -INFINITY;")
+        with code.loop("key", ceil_div(self.step.key.extent, WIDE)) as key:
+            scores = code.load(line, key * WIDE, WIDE)
+            code.line(f"top = {code.formula('at_least', [top, scores], FLOAT, FLOAT).text};")
+        code.line(f"scales[{row}] = {self._across('at_least', top).text};")
+
+    def _soften(self, line: Buffer, row: str) -> None:
+        """Turn scores into the softmax's numerators, and note one over their sum."""
+        code, greatest = self.code, Printed(self.code.let("float", f"scales[{row}]"))
+        code.line(f"float{WIDE} total = 0;")
+        with code.loop("key", ceil_div(self.step.key.extent, WIDE), unroll=1) as key:
+            shifted = code.apply("subtract", [code.load(line, key * WIDE, WIDE), greatest], FLOAT, FLOAT)
+            power = code.apply("decay", [shifted], FLOAT, FLOAT)
+            code.write(line, key * WIDE, power)
             code.line(f"total += {power.text};")
-        code.line(f"scales[{code.text(row)}] = 1 / {self._across('add', total).text};")
+        code.line(f"scales[{row}] = 1 / {self._across('add', Printed('total', WIDE)).text};")
 
     def _across(self, function: str, x: Printed) -> Printed:
         while x.width > 1:

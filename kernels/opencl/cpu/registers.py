@@ -17,6 +17,10 @@ from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.target import Target
 
+MAX_HEIGHT = 12
+# From the number of unrolled steps to the statements that prefetch for them.
+Ahead = Callable[[int], str] | None
+
 
 @dataclass(frozen=True)
 class Dot:
@@ -55,7 +59,7 @@ def block_shape(rows: Size, columns: Size, dot: Dot, target: Target) -> tuple[in
     """The rows and the vectors of a block. Weights are packed by its width, so that ignores `rows` if it can."""
 
     def most_rows(vectors: int) -> int:
-        return min((target.registers - vectors - 1 - dot.spare) // vectors, 12)
+        return min((target.registers - vectors - 1 - dot.spare) // vectors, MAX_HEIGHT)
 
     def cost(vectors: int) -> float:
         height = min(most_rows(vectors), rows) if isinstance(rows, int) else most_rows(vectors)
@@ -106,7 +110,7 @@ class Block:
         step: Size,
         columns: Buffer,
         count: Size,
-        ahead: Callable[[int], str] | None = None,
+        ahead: Ahead = None,
     ) -> None:
         """`count` steps. Rows move on by `step`, and the cursor `columns` by one line of a panel."""
         code, line = self.code, len(self.sums[0]) * self.width * self.dot.pack

@@ -5,6 +5,8 @@ A run of outputs along the last spatial axis is held in registers, so neighbours
 
 from collections import defaultdict
 
+import numpy as np
+
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.indexing import Axis, count, estimate
 from onnx_exec.ir.sizes import Size, ceil_div
@@ -42,46 +44,42 @@ def generate(step: Stencil, target: Target) -> list[Kernel]:
     with loops.items(code, order, per_tile):
         first = code.index(run.index) * length
         for _ in code.sweep(step.channel, target.width):
-            totals = accumulate_run(code, step, first, length)
-            for n, total in enumerate(totals):
-                inside = code.tests([(first + n, across.extent)])
-                if inside is not None:
-                    with code.block(f"if ({inside[0]})" if inside else ""), code.bind({across: first + n}):
-                        code.define(step.total, total)
-                        code.store(step.store)
-    label = "x".join(str(estimate(axis.extent)) for axis in step.axes)
-    return [
-        code.kernel(
-            f"stencil {label} by {'x'.join(map(str, step.window.kernel))}", ceil_div(count(order), per_tile)
-        )
-    ]
+            compute_run(code, step, first, length)
+    return [code.kernel(f"stencil {step.label}", ceil_div(count(order), per_tile))]
 
 
-def accumulate_run(code: Printer, step: Stencil, first: Size, length: int) -> list[Printed]:
-    """The totals of `length` outputs from `first` on, for the lanes now bound."""
+def compute_run(code: Printer, step: Stencil, first: Size, length: int) -> None:
+    """Compute and store `length` outputs from `first` on, for the lanes now bound."""
+    across = step.spatial[-1]
+    for n, total in enumerate(_accumulate(code, step, first, length)):
+        with code.when([(first + n, across.extent)]), code.bind({across: first + n}):
+            code.define(step.total, total)
+            code.store(step.store)
+
+
+def _accumulate(code: Printer, step: Stencil, first: Size, length: int) -> list[Printed]:
     across, (*outer_taps, tap), (*outer_edges, edge) = step.spatial[-1], step.taps, step.term.conditions
     term, neutral = step.term.args[0], code.value(step.term.args[1]).text
     totals = [Printed(code.name("total"), code.width) for _ in range(length)]
     code.line(
         f"{c_type(term.dtype, code.width)} {', '.join(f'{total.text} = {neutral}' for total in totals)};"
     )
-    with code.loops(outer_taps):
-        tests = code.tests([(code.index(index), extent) for index, extent in outer_edges])
-        with code.block(f"if ({' && '.join(tests or ['0'])})" if tests != [] else ""):
-            # The pairs of an output and a tap that read each input column.
-            readers = defaultdict(list)
-            for t in range(step.window.kernel[-1]):
-                with code.bind({tap: t}):
-                    code.hoist(term, {axis for axis in term.axes if axis is not across})
-                for n in range(length):
-                    readers[n * step.window.strides[-1] + t * step.window.dilations[-1]].append((n, t))
-            for _, pairs in sorted(readers.items()):
-                with code.bind({across: first + pairs[0][0], tap: pairs[0][1]}):
-                    tests = code.tests([(code.index(edge[0]), edge[1])])
-                if tests is None:
-                    continue
-                with code.block(f"if ({' && '.join(tests)})" if tests else ""):
-                    for n, t in pairs:
-                        with code.bind({across: first + n, tap: t}):
-                            code.accumulate(totals[n], step.function, term)
+    # The pairs of an output and a tap that read each input column.
+    readers = defaultdict(list)
+    for n, t in np.ndindex(length, step.window.kernel[-1]):
+        readers[n * step.window.strides[-1] + t * step.window.dilations[-1]].append((n, t))
+    with (
+        code.loops(outer_taps, hot=True),
+        code.when([(code.index(at), extent) for at, extent in outer_edges]),
+    ):
+        for t in range(step.window.kernel[-1]):
+            with code.bind({tap: t}):
+                code.hoist(term, set(term.axes - {across}))
+        for _, pairs in sorted(readers.items()):
+            with code.bind({across: first + pairs[0][0], tap: pairs[0][1]}):
+                column = code.index(edge[0])
+            with code.when([(column, edge[1])]):
+                for n, t in pairs:
+                    with code.bind({across: first + n, tap: t}):
+                        code.accumulate(totals[n], step.function, term)
     return totals

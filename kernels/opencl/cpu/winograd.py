@@ -13,10 +13,10 @@ import numpy as np
 
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import Axis, count, estimate
-from onnx_exec.ir.sizes import Size, Symbol, ceil_div
+from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer, Contents
-from onnx_exec.kernels.opencl.cpu.registers import FLOATS, Block, block_shape, prefetcher
+from onnx_exec.kernels.opencl.cpu.registers import FLOATS, Block, block_shape, choose_dot, prefetcher
 from onnx_exec.kernels.opencl.functions import c_type, literal
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Product
@@ -59,8 +59,8 @@ class Transform:
 TRANSFORMS = Transform((1.0,)), Transform((0.625, 1.5))
 
 
-def choose(step: Product, target: Target, direct_rate: int) -> Transform | None:
-    """The quickest transform, if any beats a direct product that does `direct_rate` steps at once."""
+def choose(step: Product, target: Target) -> Transform | None:
+    """The quickest transform, if any beats the direct product."""
     image = step.image
     if image is None or step.total.dtype != FLOAT or image.window.kernel != (3, 3):
         return None
@@ -68,16 +68,17 @@ def choose(step: Product, target: Target, direct_rate: int) -> Transform | None:
         return None
     depth, columns = estimate(image.taps[-1].extent), estimate(step.column.extent)
     images, height, width = (estimate(axis.extent) for axis in step.rows)
-    itemsize = 2 if step.narrow else 4
+    dot = choose_dot(FLOAT, FLOAT, step.narrow, target)
+    assert dot is not None
 
     def cycles(points: int, patches: int, rate: int, transforms: int) -> float:
         products = points * depth * ceil_div(columns, target.width) * max(patches, 4) / (2 * rate)
         moves = transforms * points * patches * (depth + columns) / target.width
-        return moves + max(products, points * depth * columns * itemsize / _BANDWIDTH)
+        return moves + max(products, points * depth * columns * 4 / _BANDWIDTH)
 
     def cost(transform: Transform | None) -> float:
         if transform is None:
-            return cycles(9, images * height * width, direct_rate, 0)
+            return cycles(9, images * height * width, dot.pack, 0)
         patches = images * ceil_div(height, transform.outputs) * ceil_div(width, transform.outputs)
         return cycles(transform.inputs**2, patches, 1, 4)
 
@@ -185,7 +186,7 @@ class _Winograd:
             Axis("chunk", ceil_div(self.patches, self.chunk)),
             Axis("group", self.panels // self.group),
         )
-        at = code.decode(Symbol("tile", 0, count([chunk, group])).size, [chunk, group])
+        at = code.decode_tile([chunk, group])
         first = at[chunk] * self.chunk
         patches = code.integer("patches", sizes.minimum(self.patches - first, self.chunk), self.chunk + 1)
         with code.on_new_run(group.extent), code.loop("patch", patches) as patch:
@@ -195,10 +196,7 @@ class _Winograd:
             self._multiply(weights, panel, ceil_div(patches, self.height))
             with code.loop("patch", patches) as patch:
                 self._transform_output(patch, self._origin(first + patch), panel * self.width)
-        extents = " x ".join(
-            str(estimate(n)) for n in (count(self.step.rows), self.step.column.extent, 9 * self.depth)
-        )
-        return code.kernel(f"winograd F{self.transform.outputs} {extents}", count([chunk, group]))
+        return code.kernel(f"winograd F{self.transform.outputs} {self.step.label}", count([chunk, group]))
 
     def _origin(self, patch: Size) -> list[Size]:
         """The image, row and column of a patch's first output."""

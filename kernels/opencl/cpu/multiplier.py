@@ -1,0 +1,195 @@
+"""Prints one block of a product: a few rows times one panel of columns, and its epilogue.
+
+Rows are read where they lie, through one pointer per row and tap, unless they need converting or
+computing: then they are first staged in scratch memory.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from onnx_exec.ir import sizes
+from onnx_exec.ir.indexing import count, estimate, position
+from onnx_exec.ir.sizes import Size, Symbol, ceil_div
+from onnx_exec.kernels.opencl import expr
+from onnx_exec.kernels.opencl.buffers import Buffer
+from onnx_exec.kernels.opencl.cpu.panels import panels
+from onnx_exec.kernels.opencl.cpu.registers import Ahead, Block, block_shape, choose_dot, prefetcher, spilled
+from onnx_exec.kernels.opencl.expr import Call, Const, Guarded, Load, Store
+from onnx_exec.kernels.opencl.printer import Printed, Printer
+from onnx_exec.kernels.opencl.steps import Product
+
+# After a short product, a light epilogue is unrolled to take the sums straight from their registers.
+UNROLLED_DEPTH = 128
+UNROLLED_WORK = 16
+
+
+class Multiplier:
+    def __init__(self, code: Printer, step: Product) -> None:
+        dot = choose_dot(step.a.dtype, step.total.dtype, step.narrow, code.target)
+        assert dot is not None
+        if load := expr.heaviest_load(step.a):
+            step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
+        self.code, self.dot, self.rows = code, dot, count(step.rows)
+        self.height, self.vectors = block_shape(self.rows, step.column.extent, dot, code.target)
+        self.width = self.vectors * code.target.width
+        self.panels = ceil_div(step.column.extent, self.width)
+        self.steps = ceil_div(count(step.depth), dot.pack)
+        stored = (dot.pack == 1 and step.narrow) or dot.operand
+        # `before` packs the second operand, unless that is constant.
+        self.before, self._packed = panels(
+            step.b, step.batch, step.depth, step.column, self.width, stored, dot.pack
+        )
+        self.step = step.merged()
+        # Blocks that stay within one line of an image are simpler to address, if little is wasted by that.
+        self._line = self.rows
+        if len(self.step.rows) > 1 and isinstance(line := self.step.rows[-1].extent, int):
+            height, _ = block_shape(line, step.column.extent, dot, code.target)
+            waste = -line % height / line
+            if height >= self.height - 1 and waste <= min(0.02 + 2 / estimate(self.steps), 0.08):
+                self._line, self.height = line, height
+        self._per_line = ceil_div(self._line, self.height)
+        self.blocks = (
+            self.rows // self._line * self._per_line if self._line is not self.rows else self._per_line
+        )
+        self._staged: Buffer | None = None
+        self._first_staged: Size = 0
+        # Staged rows are padded so that they do not all fall in the same cache sets.
+        self._pitch = ceil_div(self.steps * dot.pack, 32) * 32 + 16
+
+    def _reads_in_place(self) -> bool:
+        a, inner = self.step.a, self.step.depth[-1]
+        conditions, load = expr.unguarded(a)
+        if (
+            not isinstance(load, Load)
+            or load.buffer.dtype != self.dot.operand
+            or expr.indirects(load.address)
+        ):
+            return False
+        along = expr.step_along(load.address, inner)
+        dense = sizes.same(along, 1) and sizes.same(inner.extent % self.dot.pack, 0)
+        if not isinstance(a, Guarded):
+            return dense or (along is not None and self.dot.pack == 1)
+        zero = isinstance(a.args[1], Const) and a.args[1].value == 0
+        by_tap = all(inner not in expr.axes_in(index) for index, _ in conditions)
+        return zero and dense and by_tap and isinstance(inner.extent, int)
+
+    def blocks_over(self, first_row: Size, stop_row: Size) -> tuple[Size, Size]:
+        """The range of blocks that covers a range of whole lines."""
+        if self._line is self.rows:
+            return first_row // self.height, ceil_div(stop_row, self.height)
+        return first_row // self._line * self._per_line, stop_row // self._line * self._per_line
+
+    def _rows_of(self, block: Size) -> list[Size]:
+        """The last block of a line overlaps the one before. If there may be none, it repeats its last row."""
+        code, line, height = self.code, self._line, self.height
+        outer, inner = (0, block) if line is self.rows else (block // self._per_line, block % self._per_line)
+        outer = code.integer("line", outer, self.rows // line)
+        if sizes.below(height - 1, line):
+            first = code.integer("row", sizes.minimum(inner * height, line - height), line - height + 1)
+            return [outer * line + first + n for n in range(height)]
+        return [code.integer("row", sizes.minimum(inner * height + n, line - 1), line) for n in range(height)]
+
+    def stage(self, start: Size, stop: Size, most: Size, run: Size) -> None:
+        """Get the rows of up to `most` blocks ready, if they need that, for `run` consecutive tiles."""
+        code, step, depth = self.code, self.step, count(self.step.depth)
+        if self._reads_in_place():
+            return
+        self._staged = code.scratch("staged", self.dot.operand, most * self.height * self._pitch)
+        self._first_staged = first = self._rows_of(start)[0]
+        with (
+            code.on_new_run(run),
+            code.loop("row", self._rows_of(stop - 1)[-1] + 1, first, limit=self.rows) as row,
+        ):
+            start = (row - first) * self._pitch
+            with code.bind(code.decode(row, step.rows)), code.loops(step.depth[:-1]):
+                for _ in code.sweep(step.depth[-1], code.target.width):
+                    code.store(Store(self._staged, start + position(step.depth), step.a))
+            if not sizes.same(self.steps * self.dot.pack, depth):
+                with code.loop("k", self.steps * self.dot.pack, depth) as k:
+                    code.line(f"*({code.at(self._staged, start + k)}) = 0;")
+
+    def block(self, block: Size, panel: Size, group: int, turn: Size = 0, turns: int = 0) -> None:
+        """One block of rows times `group` panels.
+
+        With `turns`, so many blocks take turns at the same panels, and fetch the next ones between them.
+        """
+        code, step, pack, rows = self.code, self.step, self.dot.pack, self._rows_of(block)
+        places = [code.decode(at, step.rows) for at in rows]
+        size, matrix = self.steps * pack * self.width, code.index(position(step.batch))
+        with code.loop("panel", sizes.minimum(panel + group, self.panels), panel, limit=self.panels) as at:
+            columns = code.cursor(
+                "b", self._packed.dtype, code.at(self._packed, (matrix * self.panels + at) * size)
+            )
+            ahead = None
+            if turns:
+                ahead = prefetcher(code, columns, group * size, self.steps, self.width * pack, turn, turns)
+                self._prefetch_epilogue(places, at * self.width)
+            sums = Block(code, self.dot, self.height, self.vectors)
+            if staged := self._staged:
+                starts = [
+                    code.cursor("a", staged.dtype, code.at(staged, (n - self._first_staged) * self._pitch))
+                    for n in rows
+                ]
+                sums.run([(start, 0) for start in starts], pack, columns, self.steps, ahead)
+            else:
+                self._multiply_in_place(sums, places, columns, ahead)
+            self._finish(sums, rows, places, at * self.width)
+
+    def _prefetch_epilogue(self, places: list[dict[Symbol, Size]], first_column: Size) -> None:
+        """A block's lines of the result and of a residual lie far apart, which the CPU does not foresee."""
+        code, step = self.code, self.step
+        for x in expr.walk(step.store):
+            if not isinstance(x, Load | Store) or code.is_cursor(x.buffer) or expr.indirects(x.address):
+                continue
+            if sizes.same(expr.step_along(x.address, step.column), 1) and expr.axes_in(x.address) & set(
+                step.rows
+            ):
+                for place in places:
+                    with code.bind({**place, step.column: first_column}):
+                        start = code.at(x.buffer, code.index(x.address))
+                    lines = range(0, self.width * x.buffer.dtype.itemsize, 64)
+                    code.line(" ".join(f"PREFETCH((ulong)({start}) + {n});" for n in lines))
+
+    def _multiply_in_place(
+        self, block: Block, places: list[dict[Symbol, Size]], columns: Buffer, ahead: Ahead
+    ) -> None:
+        code, (*outer, inner) = self.code, self.step.depth
+        conditions, load = expr.unguarded(self.step.a)
+        assert isinstance(load, Load)
+        along = expr.step_along(load.address, inner)
+        assert along is not None
+        zeros = Buffer.constant(np.zeros(estimate(inner.extent), self.dot.operand)) if conditions else None
+        with code.loops(outer):
+            starts = []
+            for place in places:
+                with code.bind({**place, inner: 0}):
+                    pointer = code.at(load.buffer, code.index(load.address))
+                    tests = code.tests([(code.index(index), extent) for index, extent in conditions])
+                if zeros and tests != []:
+                    pointer = f"{' && '.join(tests or ['0'])} ? {pointer} : {code.at(zeros, 0)}"
+                starts.append((code.cursor("a", self.dot.operand, pointer), 0))
+            block.run(starts, along * self.dot.pack, columns, inner.extent // self.dot.pack, ahead)
+
+    def _finish(
+        self, block: Block, rows: list[Size], places: list[dict[Symbol, Size]], first_column: Size
+    ) -> None:
+        code, step, width = self.code, self.step, self.code.target.width
+        work = sum(isinstance(x, Call | Load) for x in expr.walk(step.store))
+        whole = sizes.same(step.column.extent % self.width, 0) and self.height > 1
+        if whole and work <= UNROLLED_WORK and estimate(self.steps) <= UNROLLED_DEPTH:
+            for place, sums in zip(places, block.sums, strict=True):
+                with code.block(), code.bind(place):
+                    for n, name in enumerate(sums):
+                        with code.vector(step.column, first_column + n * width, width):
+                            code.define(step.total, Printed(name, width))
+                            code.store(step.store)
+            return
+        array = block.spill()
+        with (
+            code.loop("r", rows[-1] - rows[0] + 1, limit=self.height) as r,
+            code.bind(code.decode(rows[0] + r, step.rows)),
+        ):
+            for at in code.sweep_part(step.column, first_column, self.width, 16):
+                code.define(step.total, spilled(code, array, step.total.dtype, r * self.width + at))
+                code.store(step.store)

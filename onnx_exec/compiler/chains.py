@@ -1,0 +1,34 @@
+"""Joins a convolution with the depthwise one or the pool that follows it, where the target can."""
+
+from collections import Counter
+
+from onnx_exec.compiler.lower import Lowered
+from onnx_exec.ir.graph import Node
+from onnx_exec.kernels.opencl.cpu import bands
+from onnx_exec.kernels.opencl.expr import Expr, Load, Store, walk
+from onnx_exec.kernels.opencl.steps import Product, Stencil, Step
+from onnx_exec.kernels.opencl.target import Target
+
+
+def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
+    if not target.is_cpu:
+        return lowered.steps
+    accesses = Counter(buffer for step, _ in lowered.steps for buffer in _accessed(step))
+    steps: list[tuple[Step, list[Node]]] = []
+    for step, nodes in lowered.steps:
+        if steps and isinstance(step, Stencil) and isinstance(product := steps[-1][0], Product):
+            # One access writes the buffer and one reads it, so nothing else needs it.
+            private = accesses[product.store.buffer] == 2 and product.store.buffer not in lowered.outputs
+            if private and (joined := bands.absorb(step, product, target)):
+                step, nodes = joined, steps.pop()[1] + nodes
+        steps.append((step, nodes))
+    return steps
+
+
+def _accessed(step: Step) -> list[object]:
+    roots = [step.term, step.store] if isinstance(step, Stencil) else vars(step).values()
+    return [
+        x.buffer
+        for x in walk(*(root for root in roots if isinstance(root, Expr)))
+        if isinstance(x, Load | Store)
+    ]
