@@ -1,6 +1,7 @@
 """A model as a ModelProto without its weights, which onnx's own tools take quickly and at any size."""
 
 import onnx
+import onnx.inliner
 
 from onnx_exec.converters.onnx_export import MAX_SMALL_BYTES, export_model
 from onnx_exec.converters.onnx_import import import_onnx
@@ -53,14 +54,23 @@ class Skeleton:
 
 
 def at_opset(model: Model, opset: int) -> Model:
-    """The model at another version of the default domain, by ONNX's version converter."""
+    """The model at another version of the default domain, by ONNX's version converter.
+
+    Operators that the version lacks are spelled out, where the standard defines them as functions.
+    """
     skeleton = Skeleton(model)
+    used = {node.op for graph in model.graph.walk() for node in graph.nodes if not node.domain}
+    too_new = [("", op) for op in sorted(used) if not onnx.defs.has(op, opset)]
     try:
-        converted = onnx.version_converter.convert_version(skeleton.proto, opset)
+        proto = skeleton.proto
+        if too_new:
+            typed = onnx.shape_inference.infer_shapes(proto)
+            proto = onnx.inliner.inline_selected_functions(typed, too_new, inline_schema_functions=True)
+        converted = onnx.version_converter.convert_version(proto, opset)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        reason = str(error).rpartition("failed: ")[2].strip()
+        reason = str(error).rpartition("failed: ")[2].strip(" .\n")
         raise ConversionError(
-            f"The model cannot be taken from opset {model.opsets.get('')} to {opset}: {reason} "
+            f"The model cannot be taken from opset {model.opsets.get('')} to {opset}: {reason}. "
             "Choose another opset, or export the model at this one."
         ) from error
     # The converter makes up names for the outputs' unknown sizes.

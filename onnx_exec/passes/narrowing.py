@@ -93,9 +93,7 @@ class _Narrower:
             is_lookup = precision.embedding_table(node) is not None
             matrices = list(filter(None, node.inputs[:1])) if is_lookup else []
         weights = []
-        for value in matrices:
-            while (view := self._producers.get(value)) and view.op in families.VIEWS and view.inputs[0]:
-                value = view.inputs[0]
+        for value in (precision.viewed(matrix, self._producers) for matrix in matrices):
             array = value.const
             if array is not None and _is_single(value) and array.nbytes >= SMALLEST_STORED_BYTES:
                 weights += [value] if dtypes.fits(array, self._dtype) else []

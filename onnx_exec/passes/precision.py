@@ -75,7 +75,7 @@ def choose(graph: Graph, dtype: np.dtype) -> Policy:
         if table is not None and _fits(table, dtype):
             narrow.add(node.output)
             followers.add(node)
-        elif node in products or _stays_modest(node, narrow):
+        elif node in products or _stays_modest(node, narrow, producers):
             results = node.writes() if node.op == "Split" else node.writes()[:1]
             narrow.update(value for value in results if value not in wide)
             if node not in products and narrow.issuperset(results):
@@ -97,6 +97,13 @@ def product_operands(node: Node) -> list[Value]:
     """The matrices that the node multiplies, if it is a product."""
     count = 0 if node.domain else 3 if node.op == "Attention" else 2 if node.op in families.PRODUCTS else 0
     return [value for value in node.inputs[:count] if value]
+
+
+def viewed(value: Value, producers: dict[Value, Node]) -> Value:
+    """The value whose elements a chain of views rearranges."""
+    while (view := producers.get(value)) and view.op in families.VIEWS and view.inputs[0]:
+        value = view.inputs[0]
+    return value
 
 
 def _fits(weights: np.ndarray, dtype: np.dtype) -> bool:
@@ -178,7 +185,7 @@ def _is_modest(numbers: np.ndarray) -> bool:
     return largest == 0 or SMALLEST_CONSTANT <= largest <= LARGEST_CONSTANT
 
 
-def _stays_modest(node: Node, narrow: set[Value]) -> bool:
+def _stays_modest(node: Node, narrow: set[Value], producers: dict[Value, Node]) -> bool:
     """Whether the node's result is as safe to narrow as its narrow inputs are."""
     if node.domain:
         return False
@@ -200,7 +207,7 @@ def _stays_modest(node: Node, narrow: set[Value]) -> bool:
         return (
             divisor is not None and _is_modest(divisor) and abs(divisor).min(initial=1) >= SMALLEST_CONSTANT
         )
-    return (node.op in families.ARITHMETIC or node.op == "Concat") and all(
-        value in narrow if value.const is None else _is_modest(value.const)
-        for value in filter(None, node.inputs)
-    )
+    if node.op not in families.ARITHMETIC and node.op != "Concat":
+        return False
+    others = (viewed(value, producers).const for value in node.inputs if value and value not in narrow)
+    return all(array is not None and _is_modest(array) for array in others)

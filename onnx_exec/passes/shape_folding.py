@@ -22,6 +22,7 @@ def fold_shapes(graph: Graph) -> bool:
         Rule(frozenset(), folder.reuse_sizes),
         Rule(frozenset({*RESHAPES, "Expand", "Tile", "Slice", "Split", "Pad"}), folder.drop_idle),
         Rule(frozenset({"Concat"}), folder.drop_empty_parts),
+        Rule(frozenset({"Reshape"}), folder.unflatten_softmax),
         Rule(frozenset(RESHAPES), folder.simplify_reshape),
         Rule(frozenset({"Transpose"}), folder.merge_into_reshape),
     )
@@ -87,6 +88,18 @@ class _Folder:
         ]
         kept = [value for value, is_empty in zip(node.inputs, empty) if not is_empty]
         return editor.copy(node, *kept) if 0 < len(kept) < len(node.inputs) else None
+
+    def unflatten_softmax(self, node: Node, editor: Editor) -> Replacement:
+        """ONNX's version converter flattens the input of an old Softmax, even over the last axis."""
+        softmax = editor.private(node.inputs[0], "Softmax", "LogSoftmax")
+        if softmax is None or softmax.attrs.get("axis", -1) not in (-1, 1) or node.opset < 13:
+            return None
+        flatten = editor.producer(softmax.inputs[0], "Flatten")
+        before, after = self._shape(flatten.inputs[0] if flatten else None), self._shape(node.output)
+        if flatten is None or not before or not after or not same_shape(before, after):
+            return None
+        is_last = flatten.attrs.get("axis", 1) in (-1, len(before) - 1)
+        return editor.copy(softmax, flatten.inputs[0], axis=-1) if is_last else None
 
     def simplify_reshape(self, node: Node, editor: Editor) -> Replacement:
         """Reshape from the start of a chain of reshapes, and to a constant target."""

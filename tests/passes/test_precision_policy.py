@@ -37,6 +37,11 @@ WEIGHTS = {
         pytest.param("p = Cast<to = 1>(ids) a = MatMul(p, w) y = Add(a, x)", "", id="positions"),
         pytest.param("a = MatMul(x, w) y = Sin(a)", "", id="angles"),
         pytest.param("e = Gather(w, ids) y = Add(e, x)", "e", id="embeddings"),
+        pytest.param(
+            "a = MatMul(x, w) t = Expand(w, ids) c = Concat<axis = 0>(t, a) y = Add(c, x)",
+            "x a c",
+            id="a class token joins the activations",
+        ),
         pytest.param("a = MatMul(x, huge) y = Add(a, x)", "", id="weights that do not fit"),
         pytest.param("a = MatMul(x, w) y, s, z = DynamicQuantizeLinear(a)", "", id="quantisers"),
         pytest.param(

@@ -9,8 +9,8 @@ WEIGHTS = {name: np.float32(number) for name, number in NUMBERS.items()}
 WEIGHTS |= {"gamma": normal(6), "beta": normal(6, seed=1), "w": normal(6, 6), "last": np.array([-1])}
 
 GELU = "d = Div(x, root2) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)"
-TANH_GELU = """h = Mul(half, x) c = Pow(x, three) s = Mul(c, cubic) a = Add(x, s) m = Mul(a, slope) t = Tanh(m)
-    g = Add(t, one) y = Mul(h, g)"""
+TANH_GELU = """h = Mul(half, x) c = Pow(x, three) s = Mul(c, cubic) a = Add(x, s) m = Mul(a, slope)
+    t = Tanh(m) g = Add(t, one) y = Mul(h, g)"""
 HARD_SWISH = "a = Add(x, three) c = Clip(a, zero, six) m = Mul(x, c) y = Div(m, six)"
 SCALED = """p = Pow(d, two) v = ReduceMean(p, last) e = Add(v, tiny) r = Sqrt(e) n = Div(d, r)
     s = Mul(n, gamma)"""
