@@ -144,6 +144,14 @@ _ERFC = (
     -1.6279072,
 )
 
+
+def _power_of_two(sign: int) -> str:
+    """Statements that make exp(sign * x) the product of `whole` and `fraction`."""
+    scale = f"{sign * 1.442695041}f"
+    return f"""const {{T}} shifted = x * {scale} + 12583039.0f, r = x * {scale} - (shifted - 12583039.0f);
+    const {{T}} whole = as_{{T}}(as_uint{{w}}(shifted) << 23), fraction = {_horner((*_EXP2M1, 1.0), "r")};"""
+
+
 # Each is a function's text from its first parameter to before its closing brace.
 _HELPERS = {
     "exp": f"""{{T}} x) {{{{
