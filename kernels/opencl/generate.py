@@ -3,30 +3,31 @@
 from onnx_exec.ir import sizes
 from onnx_exec.kernels.opencl import loops
 from onnx_exec.kernels.opencl.cpu import attention, bands, gemm, stencil
+from onnx_exec.kernels.opencl.gpu import attention as gpu_attention
+from onnx_exec.kernels.opencl.gpu import generate as gpu
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product, Stencil, Step
 from onnx_exec.kernels.opencl.target import Target
 
 
 def fuses_attention(target: Target, queries: sizes.Size, depth: sizes.Size, columns: sizes.Size) -> bool:
     """Whether the target has an attention template for these sizes."""
-    return (
-        target.is_cpu
-        and not sizes.below(queries, 4)
-        and all(isinstance(n, int) and n > 0 for n in (depth, columns))
-    )
+    if not target.is_cpu:
+        return gpu_attention.fits(depth, columns, target)
+    return not sizes.below(queries, 4) and all(isinstance(n, int) and n > 0 for n in (depth, columns))
 
 
 def generate(step: Step, target: Target) -> list[Kernel]:
     """The kernels that compute a step, in order. They may pass data through buffers of their own."""
+    if not target.is_cpu:
+        return gpu.generate(step, target)
     if isinstance(step, Loop):
         return loops.generate(step, target)
     if isinstance(step, Attention):
         return attention.generate(step, target)
-    if target.is_cpu:
-        if isinstance(step, Stencil) and bands.applies(step, target):
-            return bands.generate(step, target)
-        if isinstance(step, Stencil) and stencil.applies(step, target):
-            return stencil.generate(step, target)
-        if isinstance(step, Product) and gemm.applies(step, target):
-            return gemm.generate(step, target)
+    if isinstance(step, Stencil) and bands.applies(step, target):
+        return bands.generate(step, target)
+    if isinstance(step, Stencil) and stencil.applies(step, target):
+        return stencil.generate(step, target)
+    if isinstance(step, Product) and gemm.applies(step, target):
+        return gemm.generate(step, target)
     return loops.generate(step.as_loop(), target)

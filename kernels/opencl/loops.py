@@ -1,10 +1,10 @@
 """The template for elementwise work, reductions, scans and scatters, on every target.
 
 The axes are cut into items. A CPU's tile is a run of items; a GPU's tile gives one item to each
-work-item, or to each team of work-items that share a reduction.
+work-item.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -22,15 +22,19 @@ from onnx_exec.kernels.opencl.target import Target
 
 # Elements in a CPU's tile: enough to hide the cost of drawing it.
 TILE_ELEMENTS = 8192
+Template = Callable[[Loop, list[Reduce], Target], Kernel]
 
 
-def generate(step: Loop, target: Target) -> list[Kernel]:
+def generate(step: Loop, target: Target, template: Template | None = None) -> list[Kernel]:
+    """A GPU brings its own `template` for all but serial steps."""
     step = _merged(step)
     reductions = [x for x in walk(step.store) if isinstance(x, Reduce)]
     if stages := _split_long_reduction(step, reductions, target):
-        return [kernel for stage in stages for kernel in generate(stage, target)]
+        return [kernel for stage in stages for kernel in generate(stage, target, template)]
     if step.serial:
         return [_serial(step, target)]
+    if template:
+        return [template(step, reductions, target)]
     return [_rows(step, reductions, target) if reductions else _elementwise(step, target)]
 
 
@@ -108,7 +112,7 @@ def best_axis(root: Expr, axes: Sequence[Axis], target: Target) -> Axis:
 
 
 @contextmanager
-def items(code: Printer, axes: Sequence[Axis], per_tile: int, team: int = 1) -> Iterator[None]:
+def items(code: Printer, axes: Sequence[Axis], per_tile: int) -> Iterator[None]:
     """Bind `axes` to each item of this tile, or on a GPU to the one item of this work-item."""
     total = count(axes)
     if code.target.is_cpu:
@@ -117,31 +121,25 @@ def items(code: Printer, axes: Sequence[Axis], per_tile: int, team: int = 1) -> 
             with code.bind(code.decode(item, axes)):
                 yield
         return
-    position = f"tile * {per_tile} + (int)get_local_id(0)" + (f" / {team}" if team > 1 else "")
-    if team > 1:
-        # Spare teams repeat the last item, since every work-item has to reach the barriers.
-        position = f"min({position}, {code.text(total - 1)})"
-    with code.block(f"if ({position} < {code.text(total)})" if team == 1 else ""):
+    position = f"tile * {per_tile} + (int)get_local_id(0)"
+    with code.block(f"if ({position} < {code.text(total)})"):
         with code.bind(code.decode(code.integer("item", position, total), axes)):
             yield
 
 
-def _per_tile(target: Target, elements: Size, team: int = 1) -> int:
-    return max(TILE_ELEMENTS // max(estimate(elements), 1), 1) if target.is_cpu else target.threads // team
+def _per_tile(target: Target, elements: Size) -> int:
+    return max(TILE_ELEMENTS // max(estimate(elements), 1), 1) if target.is_cpu else target.threads
 
 
 def _elementwise(step: Loop, target: Target) -> Kernel:
     code, axis = Printer(target), best_axis(step.store, step.axes, target)
     outer = [other for other in step.axes if other is not axis]
-    if not target.is_cpu:
-        length = width = dividing_width(axis, target.width)
-    else:
-        width = vector_width(axis, target.width)
-        contiguous = (
-            axis is (step.axes or [axis])[-1] or estimate(count(step.axes[step.axes.index(axis) :])) < 1 << 14
-        )
-        longest = TILE_ELEMENTS if contiguous else 16 * width
-        length = axis.extent if isinstance(axis.extent, int) and axis.extent <= longest else longest
+    width = vector_width(axis, target.width)
+    contiguous = (
+        axis is (step.axes or [axis])[-1] or estimate(count(step.axes[step.axes.index(axis) :])) < 1 << 14
+    )
+    longest = TILE_ELEMENTS if contiguous else 16 * width
+    length = axis.extent if isinstance(axis.extent, int) and axis.extent <= longest else longest
     piece = Axis("piece", ceil_div(axis.extent, length))
     # Pieces come where their axis did, so that neighbouring items touch neighbouring memory.
     order = [piece if other is axis else other for other in step.axes]
@@ -153,17 +151,17 @@ def _elementwise(step: Loop, target: Target) -> Kernel:
             length = code.integer("length", sizes.minimum(axis.extent - start, length), length + 1)  # type: ignore[assignment]
         for _ in code.sweep(axis, width, start, length):
             code.store(step.store)
-    return code.kernel(f"elementwise {_extents(step.axes)}", ceil_div(count(order), per_tile))
+    return code.kernel(f"elementwise {extents(step.axes)}", ceil_div(count(order), per_tile))
 
 
 def _serial(step: Loop, target: Target) -> Kernel:
     code, per_tile = Printer(target), _per_tile(target, count(step.serial))
     with items(code, step.axes, per_tile), code.loops(step.serial):
         code.store(step.store)
-    return code.kernel(f"serial {_extents(step.axes + step.serial)}", ceil_div(count(step.axes), per_tile))
+    return code.kernel(f"serial {extents(step.axes + step.serial)}", ceil_div(count(step.axes), per_tile))
 
 
-def _extents(axes: Sequence[Axis]) -> str:
+def extents(axes: Sequence[Axis]) -> str:
     return "x".join(str(estimate(axis.extent)) for axis in axes) or "1"
 
 
@@ -177,17 +175,12 @@ def _rows(step: Loop, reductions: list[Reduce], target: Target) -> Kernel:
     across = best_axis(first, [*rows, first.over[-1]], target)
     width, order = 1, rows
     if across in rows:
-        widest = 16 if target.is_cpu else target.width
-        overlap = target.is_cpu and isinstance(across.extent, int)
-        width = vector_width(across, widest) if overlap else dividing_width(across, widest)
+        width = (vector_width if isinstance(across.extent, int) else dividing_width)(across, 16)
         piece = Axis("piece", ceil_div(across.extent, width))
         order = [piece if axis is across else axis for axis in rows]
-    team = (
-        1 if target.is_cpu else _team_size(target, estimate(count(order)), estimate(length), across in rows)
-    )
-    passes = _Passes(code, team, 1 if across in rows else 16 if target.is_cpu else target.width)
-    per_tile = _per_tile(target, length * width, team)
-    with items(code, order, per_tile, team):
+    passes = _Passes(code, 1 if across in rows else 16)
+    per_tile = _per_tile(target, length * width)
+    with items(code, order, per_tile):
         start = code.index(piece.index) * width if across in rows else 0
         if across in rows and not sizes.same(across.extent % width, 0):
             start = code.integer(
@@ -200,55 +193,28 @@ def _rows(step: Loop, reductions: list[Reduce], target: Target) -> Kernel:
             code.hoist(step.store, set(rows))
             for _ in passes.cover(rest or [Axis("i", 1)]):
                 code.store(step.store)
-    label = f"reduce {_extents(rows)} over {_extents(first.over)}"
-    return code.kernel(label, ceil_div(count(order), per_tile), local_bytes=passes.local_bytes)
-
-
-def _team_size(target: Target, rows: int, length: int, across: bool) -> int:
-    """Enough work-items per row to fill the device, and to read a row in one piece."""
-    team = 1
-    while team < target.threads and team * 2 * target.width <= length:
-        if rows * team >= 2 * target.units * target.threads and (across or team >= 32):
-            break
-        team *= 2
-    return team
+    label = f"reduce {extents(rows)} over {extents(first.over)}"
+    return code.kernel(label, ceil_div(count(order), per_tile))
 
 
 class _Passes:
-    """Loops that a team of work-items shares, with vectors of up to `widest` along their last axis."""
+    """Loops with vectors of up to `widest` along their last axis."""
 
-    def __init__(self, code: Printer, team: int, widest: int) -> None:
-        self.code, self.team, self.widest = code, team, widest
-        self.member = code.integer("member", f"get_local_id(0) % {team}", team)
-        self.local_bytes = 0
-
-    def _width(self, axis: Axis) -> int:
-        return (vector_width if self.code.target.is_cpu else dividing_width)(axis, self.widest)
+    def __init__(self, code: Printer, widest: int) -> None:
+        self.code, self.widest = code, widest
 
     def cover(self, axes: Sequence[Axis]) -> Iterator[None]:
         code, (*outer, last) = self.code, axes
-        width = self._width(last)
-        if self.team == 1:
-            with code.loops(outer if self.widest > 1 else axes):
-                yield from (None for _ in (code.sweep(last, width) if self.widest > 1 else [0]))
-            return
-        piece = Axis("piece", last.extent // width)
-        with code.loop("at", count([*outer, piece]), self.member, self.team) as at:
-            index = code.decode(at, [*outer, piece])
-            with (
-                code.bind(index),
-                code.vector(last, index[piece] * width, width)
-                if width > 1
-                else code.bind({last: index[piece]}),
-            ):
-                yield
+        width = vector_width(last, self.widest)
+        with code.loops(outer if self.widest > 1 else axes):
+            yield from (None for _ in (code.sweep(last, width) if self.widest > 1 else [0]))
 
     def reduce(self, x: Reduce) -> Printed:
         code, totals = self.code, dict[int, Printed]()
         widths = (
             [code.width]
             if self.widest == 1
-            else [w for w in (16, 8, 4, 2, 1) if w <= self._width(x.over[-1])]
+            else [w for w in (16, 8, 4, 2, 1) if w <= vector_width(x.over[-1], self.widest)]
         )
         neutral = code.value(expr.identity(x.function, x.dtype)).text
         for width in widths:
@@ -260,24 +226,7 @@ class _Passes:
         for width in widths[1:]:
             halves = [Printed(f"{total.text}.{half}", width) for half in ("lo", "hi")]
             total = self._combine(x, self._combine(x, *halves), totals[width])
-        return self._share(x, total) if self.team > 1 else total
+        return total
 
     def _combine(self, x: Reduce, left: Printed, right: Printed) -> Printed:
         return self.code.apply(x.function, [left, right], x.dtype, x.dtype)
-
-    def _share(self, x: Reduce, total: Printed) -> Printed:
-        """Combine the team's totals in local memory, and give each member the result."""
-        code, name = self.code, c_type(x.dtype, total.width)
-        self.local_bytes = max(self.local_bytes, code.target.threads * total.width * max(x.dtype.itemsize, 4))
-        mine, member = code.name("mine"), code.text(self.member)
-        code.line(f"local {name} *{mine} = (local {name} *)shared + get_local_id(0);")
-        code.line(f"*{mine} = {total.text};")
-        with code.block(f"for (int gap = {self.team // 2}; gap > 0; gap /= 2)"):
-            code.line("barrier(CLK_LOCAL_MEM_FENCE);")
-            with code.block(f"if ({member} < gap)"):
-                pair = Printed(f"{mine}[0]", total.width), Printed(f"{mine}[gap]", total.width)
-                code.line(f"*{mine} = {self._combine(x, *pair).text};")
-        code.line("barrier(CLK_LOCAL_MEM_FENCE);")
-        result = Printed(code.let(name, f"{mine}[-{member}]"), total.width)
-        code.line("barrier(CLK_LOCAL_MEM_FENCE);")
-        return result

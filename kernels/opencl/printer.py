@@ -194,6 +194,8 @@ class Printer(Code):
                 if isinstance(bound, Const) and not np.isnan(bound.value):
                     function, args = "at_least" if x.function == "maximum" else "at_most", (value, bound)
         values = [self.value(arg) for arg in args]
+        if function == "at_most" and x.dtype == dtypes.FLOAT32 and self.target.is_cpu:
+            values[1] = Printed(f"opaque({values[1].text})")
         if function == "where" and max(value.width for value in values) > 1:
             values[0] = Printed(self.widen(values[0], dtypes.BOOL, self.width), self.width)
         return self.apply(function, values, args[-1].dtype, x.dtype)

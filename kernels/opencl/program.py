@@ -23,13 +23,13 @@ class Program:
     functions: list[int]
 
 
-def _pointer_types(kernel: Kernel) -> list[str]:
+def pointer_types(kernel: Kernel) -> list[str]:
     return [f"global {'' if o.written else 'const '}{memory_type(o.buffer.dtype)} *" for o in kernel.operands]
 
 
 def _definition(kernel: Kernel, symbols: Sequence[Symbol]) -> str:
     """A function's text after its name. `previous` is the tile that this work-group did last, or -1."""
-    pointers = "".join(f",\n        {kind}restrict p{n}" for n, kind in enumerate(_pointer_types(kernel)))
+    pointers = "".join(f",\n        {kind}restrict p{n}" for n, kind in enumerate(pointer_types(kernel)))
     sizes = "".join(
         f"    const int {s.name} = table[{n}];\n" for n, s in enumerate(symbols) if s in kernel.symbols
     )
@@ -41,14 +41,14 @@ def _definition(kernel: Kernel, symbols: Sequence[Symbol]) -> str:
 
 def _step_entry(number: int, kernel: Kernel, target: Target) -> str:
     """One launch for one kernel. Its operands' regions are arguments."""
-    types = _pointer_types(kernel)
+    types = pointer_types(kernel)
     regions = "".join(f", global char *r{n}" for n in range(len(types)))
     pointers = "".join(
         f",\n            ({t})(r{n} + row[{ROW_OPERANDS + 2 * n + 1}])" for n, t in enumerate(types)
     )
     return f"""kernel __attribute__((reqd_work_group_size({target.threads}, 1, 1)))
-void launch{number}(global const long *table, const int first, global int *fault, global char *arena,
-        const long scratch_bytes{regions}) {{
+void launch{number}(global const long *table, const int first, global int *fault, const long scratch_bytes,
+        global char *arena{regions}) {{
     local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
     global const long *row = table + first;
     for (int tile = get_group_id(0); tile < row[{ROW_TILES}]; tile += get_num_groups(0))
@@ -112,11 +112,16 @@ _RUN_MACROS = """#define OPERAND(n) (region[row[%d + 2 * n]] + row[%d + 2 * n])
 def _run_entry(kernels: Sequence[Kernel]) -> str:
     cases = []
     for number, kernel in enumerate(kernels):
-        pointers = "".join(f", ({kind})OPERAND({n})" for n, kind in enumerate(_pointer_types(kernel)))
+        pointers = "".join(f", ({kind})OPERAND({n})" for n, kind in enumerate(pointer_types(kernel)))
         cases.append(
             f"{' ' * 16}case {number}: step{number}(tile, previous, table, fault, scratch, 0{pointers}); break;"
         )
     return _RUN_MACROS + "\n\n" + _RUN.format(cases="\n".join(cases))
+
+
+def header(target: Target) -> str:
+    doubles = "\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable" if target.doubles else ""
+    return "#define INLINE static inline __attribute__((always_inline))" + doubles
 
 
 def assemble(
@@ -141,7 +146,4 @@ def assemble(
     entries = (
         [_run_entry(distinct)] if one_launch else [_step_entry(n, k, target) for n, k in enumerate(distinct)]
     )
-    header = ["#define INLINE static inline __attribute__((always_inline))"]
-    if target.doubles:
-        header.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    return Program("\n\n".join(["\n".join(header), *helpers.values(), *parts, *entries]) + "\n", functions)
+    return Program("\n\n".join([header(target), *helpers.values(), *parts, *entries]) + "\n", functions)

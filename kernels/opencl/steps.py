@@ -202,3 +202,6 @@ class Kernel:
     # Global memory that each work-group has to itself.
     scratch_bytes: Size = 0
     local_bytes: int = 0
+    # On a GPU: whether it may share a launch with others, and else the groups that are to share a unit.
+    chained: bool = False
+    resident: int = 0

@@ -184,7 +184,7 @@ class _Planner:
             reach = Reach.REUSED if node.op in ANCHORS else Reach.INDEXED
             if n == 0 and copies_input(node):
                 reach = Reach.INDEXED
-            elif n == 0 and self.target.is_cpu and node.op in ANCHORS and self._is_plain_product(node):
+            elif n == 0 and node.op in ANCHORS and self._is_plain_product(node):
                 reach = Reach.STAGED
             if self.claimed.get(self.producers.get(value)) is not step:  # type: ignore[arg-type]
                 self.places[value][Place(step, (node, n) if node.op in ANCHORS else None, reach)] = 0

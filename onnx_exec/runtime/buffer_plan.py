@@ -1,6 +1,7 @@
 """Replays a plan with one launch per kernel, on OpenCL buffers. Any OpenCL 1.2 device can."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,53 @@ from onnx_exec.runtime.opencl import BAD_INDEX
 from onnx_exec.runtime.plan import Binding, Plan
 
 
+@dataclass
+class Call:
+    """A launch. Its arguments are `fixed`, and then the memory of the `regions`."""
+
+    kernel: cl.Kernel
+    fixed: list[Any]
+    regions: Sequence[int]
+    groups: int
+
+
 class BufferPlan(Plan):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._kernels = [cl.Kernel(self.program.handle, f"launch{number}") for number in self.code.functions]
-        self._fault = self.device.tensor(np.int32(0))
+        self.fault = self.device.tensor(np.int32(0))
+        self._kernels: dict[int, cl.Kernel] = {}
+        self._ends = range(1, 1 + len(self.schedule.inputs) + len(self.schedule.outputs))
+        # The calls whose arguments the kernels hold, and their arena. Only inputs and outputs then change.
+        self._armed: tuple[Any, Any] = None, None
+        self._changing: list[list[tuple[int, int]]] = []
+
+    def entry(self, position: int) -> str:
+        return f"launch{self.code.functions[position]}"
+
+    def kernel(self, position: int) -> cl.Kernel:
+        if position not in self._kernels:
+            self._kernels[position] = cl.Kernel(self.program.handle, self.entry(position))
+        return self._kernels[position]
+
+    def call(self, binding: Binding, position: int, extra: list[Any], groups: int) -> Call:
+        fixed = [binding.uploaded[0].memory, np.int32(self.rows[position]), self.fault.memory, *extra]
+        regions = [self.region(operand.buffer) for operand in self.launches[position].kernel.operands]
+        return Call(self.kernel(position), fixed, regions, groups)
+
+    def calls(self, binding: Binding, positions: Sequence[int]) -> Iterator[Call]:
+        """The launches that run these kernels."""
+        for position in positions:
+            groups = min(binding.tiles[position], self.scratch_copies)
+            call = self.call(binding, position, [np.int64(binding.scratch_bytes)], groups)
+            call.regions = [0, *call.regions]
+            yield call
 
     def bind(self, values: list[int]) -> Binding:
         binding = super().bind(values)
-        binding.uploaded = self.device.tensor(binding.table)
+        binding.uploaded = [self.device.tensor(binding.table)]
+        binding.uploaded.append(
+            list(self.calls(binding, [n for n, tiles in enumerate(binding.tiles) if tiles]))
+        )
         return binding
 
     def start(self, binding: Binding, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -30,52 +69,53 @@ class BufferPlan(Plan):
         arena = self.workspace.reserve(binding.arena_bytes)
         return [x.memory for x in (arena, *tensors, *outputs, *self.blocks)], outputs
 
-    def _launch(self, binding: Binding, regions: list[Any], position: int) -> cl.Event:
-        kernel, code, threads = (
-            self._kernels[position],
-            self.launches[position].kernel,
-            self.device.target.threads,
-        )
-        fixed = binding.uploaded.memory, np.int32(self.rows[position]), self._fault.memory, regions[0]
-        memories = (regions[self.region(operand.buffer)] for operand in code.operands)
-        for n, argument in enumerate((*fixed, np.int64(binding.scratch_bytes), *memories)):
-            kernel.set_arg(n, argument)
-        groups = binding.tiles[position]
-        if self.device.target.is_cpu:
-            groups = min(groups, self.scratch_copies)
-        return cl.enqueue_nd_range_kernel(self.device.queue, kernel, (groups * threads,), (threads,))
+    def _arm(self, calls: list[Call], regions: list[Any]) -> None:
+        self._armed, self._changing = (None, None), []
+        for call in calls:
+            for n, argument in enumerate([*call.fixed, *(regions[region] for region in call.regions)]):
+                call.kernel.set_arg(n, argument)
+            self._changing.append(
+                [pair for pair in enumerate(call.regions, len(call.fixed)) if pair[1] in self._ends]
+            )
+        self._armed = calls, regions[0]
 
-    def _finish(self) -> tuple[cl.Event, np.ndarray]:
-        """An event after all launches so far, and where their fault flag then lands."""
-        queue, fault = self.device.queue, np.zeros(1, np.int32)
-        if not self.may_fault:
-            return cl.enqueue_marker(queue), fault
-        event = cl.enqueue_copy(queue, fault, self._fault.memory, is_blocking=False)
-        cl.enqueue_fill_buffer(queue, self._fault.memory, np.int32(0), 0, 4)
-        return event, fault
+    def _launch(self, calls: list[Call], regions: list[Any]) -> tuple[cl.Event, cl.Event, np.ndarray | None]:
+        """The last launch's event, one after everything, and where the fault flag then lies."""
+        queue, threads = self.device.queue, self.device.target.threads
+        event = None
+        with self.workspace.lock:
+            if self._armed[0] is not calls or self._armed[1] is not regions[0]:
+                self._arm(calls, regions)
+            for call, changing in zip(calls, self._changing):
+                for n, region in changing:
+                    call.kernel.set_arg(n, regions[region])
+                event = cl.enqueue_nd_range_kernel(queue, call.kernel, (call.groups * threads,), (threads,))
+            event = event or cl.enqueue_marker(queue)
+            if not self.may_fault:
+                return event, event, None
+            fault = np.zeros(1, np.int32)
+            end = cl.enqueue_copy(queue, fault, self.fault.memory, is_blocking=False)
+            cl.enqueue_fill_buffer(queue, self.fault.memory, np.int32(0), 0, 4)
+        return event, end, fault
 
     def run(self, binding: Binding, inputs: Sequence[Any], on_device: bool) -> list[Any]:
         self.device.check_process()
         regions, outputs = self.start(binding, inputs)
-        with self.workspace.lock:
-            for position, tiles in enumerate(binding.tiles):
-                if tiles:
-                    self._launch(binding, regions, position)
-            event, fault = self._finish()
+        _, end, fault = self._launch(binding.uploaded[1], regions)
         if on_device:
-            self.device.dispatched(event, lambda: bool(fault[0]), None)
+            self.device.dispatched(end, lambda: bool(fault), None)
             return outputs
-        _wait(event, fault)
-        return [tensor.numpy() for tensor in outputs]
+        arrays = [tensor.numpy() for tensor in outputs]
+        _wait(end, fault)
+        return arrays
 
     def run_one(self, binding: Binding, regions: list[Any], position: int) -> float:
-        with self.workspace.lock:
-            event, end = self._launch(binding, regions, position), self._finish()
-        _wait(*end)
+        event, end, fault = self._launch(list(self.calls(binding, [position])), regions)
+        _wait(end, fault)
         return (event.profile.end - event.profile.start) * 1e-9
 
 
-def _wait(event: cl.Event, fault: np.ndarray) -> None:
+def _wait(event: cl.Event, fault: np.ndarray | None) -> None:
     event.wait()
-    if fault[0]:
+    if fault:
         raise InputError(BAD_INDEX)

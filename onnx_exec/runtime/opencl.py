@@ -11,6 +11,7 @@ import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,11 @@ import numpy as np
 import pyopencl as cl
 
 from onnx_exec.errors import BuildError, DeviceError, InputError, LimitError
+from onnx_exec.kernels.opencl.gpu.program import finish_ptx
 from onnx_exec.kernels.opencl.target import Target
 from onnx_exec.runtime import cache
 from onnx_exec.runtime.device import Device
+from onnx_exec.runtime.transfers import Transfers
 
 build_log = logging.getLogger("onnx_exec.build")
 # Arenas and weights start on a cache line.
@@ -89,6 +92,10 @@ class OpenCLDevice(Device):
             raise DeviceError(f"{self.name} ran a test kernel and got a wrong result.")
         return self.target.is_cpu and int(seen[0]) == words.ctypes.data
 
+    @cached_property
+    def transfers(self) -> Transfers:
+        return Transfers(self.queue)
+
     def build(self, source: str, purpose: str) -> "Program":
         """The program, from memory, from the disk cache or from the driver's compiler."""
         self.check_process()
@@ -125,6 +132,10 @@ class OpenCLDevice(Device):
         program = cl._cl._Program(self.queue.context, source)
         try:
             program._build(options.encode(), [self.handle])
+            if "mma" in self.target.features and "emulated" not in self.target.features:
+                ptx = finish_ptx(program.get_info(cl.program_info.BINARIES)[0].decode())
+                program = cl._cl._Program(self.queue.context, [self.handle], [ptx.encode()])
+                program._build(options.encode(), [self.handle])
         except cl.Error as error:
             log = program.get_build_info(self.handle, cl.program_build_info.LOG)
             saved = cache.save_source(name, source) or "no file, since the cache folder is not writable"
@@ -148,7 +159,7 @@ class OpenCLDevice(Device):
         try:
             if self.shares_memory:
                 return _aligned(nbytes, ALIGNMENT)
-            return cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+            return self.transfers.allocate(max(nbytes, 1))
         except (MemoryError, cl.MemoryError) as error:
             raise LimitError(f"{self.name} has no room for {nbytes:,} more bytes.") from error
 
@@ -157,7 +168,7 @@ class OpenCLDevice(Device):
         if self.shares_memory:
             super().upload(memory, array)
         elif array.size:
-            cl.enqueue_copy(self.queue, memory, array.reshape(-1).view(np.uint8))
+            self.transfers.upload(memory, array.reshape(-1).view(np.uint8))
 
     def download(self, memory: Any, array: np.ndarray) -> None:
         self.check_process()
@@ -165,7 +176,7 @@ class OpenCLDevice(Device):
             super().download(memory, array)
             return
         if array.size:
-            cl.enqueue_copy(self.queue, array.reshape(-1).view(np.uint8), memory)
+            self.transfers.download(memory, array.reshape(-1).view(np.uint8))
         self.synchronize()
 
     def dispatched(self, event: cl.Event, faulted: Callable[[], bool], keep: Any) -> None:
@@ -209,11 +220,22 @@ def _cpu_flags() -> set[str]:
     return set(flags[1].split()) if flags else set()
 
 
+def _with_tensor_cores(target: Target, handle: cl.Device) -> Target:
+    """NVIDIA's driver takes inline PTX, and orders memory between groups as chains need."""
+    if "cl_nv_device_attribute_query" not in handle.extensions or handle.compute_capability_major_nv < 8:
+        return target
+    if handle.compute_capability_major_nv != 9:
+        return replace(target, features=frozenset({"mma", "chains"}))
+    # Hopper reports 48 KB of local memory, but gives a kernel all that it has.
+    return replace(target, features=frozenset({"mma", "wgmma", "chains"}), local_bytes=227 << 10)
+
+
 def _describe(handle: cl.Device, kind: str) -> Target:
     doubles, units = bool(handle.double_fp_config), handle.max_compute_units
     if kind != "cpu":
         threads = min(256, 1 << handle.max_work_group_size.bit_length() - 1, handle.max_work_item_sizes[0])
-        return Target(threads, units, 4, local_bytes=handle.local_mem_size, doubles=doubles)
+        portable = Target(threads, units, 4, local_bytes=handle.local_mem_size, doubles=doubles)
+        return _with_tensor_cores(portable, handle)
     if hasattr(os, "sched_getaffinity"):
         units = min(units, len(os.sched_getaffinity(0)))
     width, flags = min(max(handle.native_vector_width_float, 4), 16), _cpu_flags()

@@ -14,6 +14,7 @@ from onnx_exec.ir.shapes import Shape
 from onnx_exec.ir.sizes import Size
 from onnx_exec.kernels.opencl import program
 from onnx_exec.kernels.opencl.buffers import Buffer
+from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.runtime.profile import ProfiledStep
 from onnx_exec.runtime.workspace import Workspace, aligned
 
@@ -45,13 +46,12 @@ class Plan:
         self.schedule, self.workspace, self.device = schedule, workspace, workspace.device
         self.launches = schedule.launches
         kernels = [launch.kernel for launch in self.launches]
-        notes = [launch.note for launch in self.launches]
-        self.code = program.assemble(kernels, notes, schedule.symbols, self.device.target, self.one_launch)
-        operators = dict.fromkeys(node.op for launch in self.launches for node in launch.nodes)
-        self.program = self.device.build(self.code.source, f"the kernels for {', '.join(operators)}")
         buffers = list(dict.fromkeys(operand.buffer for kernel in kernels for operand in kernel.operands))
         self.weights = workspace.place(buffer for buffer in buffers if buffer.contents)
         self.blocks = list(dict.fromkeys(placed.block for placed in self.weights.values()))
+        self.code = self.assemble(kernels, [launch.note for launch in self.launches])
+        operators = dict.fromkeys(node.op for launch in self.launches for node in launch.nodes)
+        self.program = self.device.build(self.code.source, f"the kernels for {', '.join(operators)}")
         self.may_fault = any("*fault" in kernel.body for kernel in kernels)
         self._slots = {buffer: n for n, slot in enumerate(schedule.slots) for buffer in slot}
         self._lay_out_table()
@@ -65,6 +65,9 @@ class Plan:
             *shapes,
         ]
         self._evaluate = [sizes.evaluator(group, schedule.symbols) for group in groups]
+
+    def assemble(self, kernels: Sequence[Kernel], notes: Sequence[str]) -> program.Program:
+        return program.assemble(kernels, notes, self.schedule.symbols, self.device.target, self.one_launch)
 
     def _lay_out_table(self) -> None:
         ends = [*self.schedule.inputs, *self.schedule.outputs]

@@ -16,6 +16,7 @@ from onnx_exec.ir.graph import Value
 from onnx_exec.ir.tensor import Tensor
 from onnx_exec.options import Options
 from onnx_exec.runtime.buffer_plan import BufferPlan
+from onnx_exec.runtime.gpu_plan import GpuPlan
 from onnx_exec.runtime.plan import Binding, Plan
 from onnx_exec.runtime.shared_plan import SharedPlan
 from onnx_exec.runtime.workspace import Workspace
@@ -84,9 +85,8 @@ class Segment:
         filled = [x for x in computed if not sizes.same(x.size, 0)]
         if filled:
             compiled = schedule(list(trace.inputs.values()), filled, symbols, device.target, self.options)
-            plan = (SharedPlan if device.shares_memory else BufferPlan)(
-                compiled, [x.shape for x in filled], self.workspace
-            )
+            kind = SharedPlan if device.shares_memory else BufferPlan if device.target.is_cpu else GpuPlan
+            plan = kind(compiled, [x.shape for x in filled], self.workspace)
         outputs = {id(x): n for n, x in enumerate(filled)}
         inputs = {id(x): value for value, x in trace.inputs.items()}
 

@@ -172,7 +172,7 @@ class _Bands:
         with (
             code.loop("y", sizes.minimum(first + self.band, y.extent), first, limit=y.extent) as at,
             code.bind({y: at}),
+            code.loop("run", self.runs) as run,
         ):
-            with code.loop("run", self.runs) as run:
-                for _ in code.sweep_part(step.channel, first_channel, self.panel):
-                    stencil.compute_run(code, padded, run * self.run, self.run)
+            for _ in code.sweep_part(step.channel, first_channel, self.panel):
+                stencil.compute_run(code, padded, run * self.run, self.run)

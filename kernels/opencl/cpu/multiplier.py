@@ -15,13 +15,9 @@ from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.cpu.panels import panels
 from onnx_exec.kernels.opencl.cpu.registers import Ahead, Block, block_shape, choose_dot, prefetcher, spilled
-from onnx_exec.kernels.opencl.expr import Call, Const, Guarded, Load, Store
-from onnx_exec.kernels.opencl.printer import Printed, Printer
+from onnx_exec.kernels.opencl.expr import Const, Guarded, Load, Store
+from onnx_exec.kernels.opencl.printer import Printer
 from onnx_exec.kernels.opencl.steps import Product
-
-# After a short product, a light epilogue is unrolled to take the sums straight from their registers.
-UNROLLED_DEPTH = 128
-UNROLLED_WORK = 16
 
 
 class Multiplier:
@@ -174,17 +170,7 @@ class Multiplier:
     def _finish(
         self, block: Block, rows: list[Size], places: list[dict[Symbol, Size]], first_column: Size
     ) -> None:
-        code, step, width = self.code, self.step, self.code.target.width
-        work = sum(isinstance(x, Call | Load) for x in expr.walk(step.store))
-        whole = sizes.same(step.column.extent % self.width, 0) and self.height > 1
-        if whole and work <= UNROLLED_WORK and estimate(self.steps) <= UNROLLED_DEPTH:
-            for place, sums in zip(places, block.sums, strict=True):
-                with code.block(), code.bind(place):
-                    for n, name in enumerate(sums):
-                        with code.vector(step.column, first_column + n * width, width):
-                            code.define(step.total, Printed(name, width))
-                            code.store(step.store)
-            return
+        code, step = self.code, self.step
         array = block.spill()
         with (
             code.loop("r", rows[-1] - rows[0] + 1, limit=self.height) as r,
