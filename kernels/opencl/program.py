@@ -64,7 +64,7 @@ COUNTER_INTS = 16
 _RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. Each worker takes the
 // tiles of its own share first, so that a core mostly reads what it wrote, and then helps the others.
 // It waits only for tiles that a running worker has taken, so any number of workers may be resident.
-kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) __attribute__((intel_vec_len_hint(1)))
 void run(const ulong call_address) {{{{
     global const long *call = (global const long *)call_address, *region = call + {CALL_REGIONS};
     global const long *table = (global const long *)call[{CALL_TABLE}];

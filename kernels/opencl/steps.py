@@ -100,6 +100,8 @@ class Product:
     store: Store
     narrow: np.dtype | None = None
     image: Image | None = None
+    # The products of this shape that read the same `a`, which a GPU may run side by side.
+    siblings: int = 1
 
     @property
     def label(self) -> str:

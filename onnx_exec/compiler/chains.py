@@ -1,6 +1,7 @@
 """Joins a convolution with the depthwise one or the pool that follows it, where the target can."""
 
 from collections import Counter
+from dataclasses import replace
 
 from onnx_exec.compiler.lower import Lowered
 from onnx_exec.ir.graph import Node
@@ -12,7 +13,7 @@ from onnx_exec.kernels.opencl.target import Target
 
 def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
     if not target.is_cpu:
-        return lowered.steps
+        return _with_siblings(lowered.steps)
     accesses = Counter(buffer for step, _ in lowered.steps for buffer in _accessed(step))
     steps: list[tuple[Step, list[Node]]] = []
     for step, nodes in lowered.steps:
@@ -23,6 +24,22 @@ def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
                 step, nodes = joined, steps.pop()[1] + nodes
         steps.append((step, nodes))
     return steps
+
+
+def _with_siblings(steps: list[tuple[Step, list[Node]]]) -> list[tuple[Step, list[Node]]]:
+    kinds = {
+        n: (step.a.buffer, step.label)
+        for n, (step, _) in enumerate(steps)
+        if isinstance(step, Product) and isinstance(step.a, Load)
+    }
+    counts = Counter(kinds.values())
+    return [
+        (
+            replace(step, siblings=counts[kinds[n]]) if isinstance(step, Product) and n in kinds else step,
+            nodes,
+        )
+        for n, (step, nodes) in enumerate(steps)
+    ]
 
 
 def _accessed(step: Step) -> list[object]:
