@@ -114,13 +114,11 @@ class Block:
     ) -> None:
         """`count` steps. Rows move on by `step`, and the cursor `columns` by one line of a panel."""
         code, line = self.code, len(self.sums[0]) * self.width * self.dot.pack
-        unroll = (
-            count
-            if isinstance(count, int) and count <= 9 and count % 2
-            else 2
-            if sizes.same(count % 2, 0)
-            else 1
-        )
+        # With no register to spare, unrolled conversions of narrow weights would spill the sums.
+        tight = (len(self.sums) + 1) * len(self.sums[0]) + 1 >= code.target.registers
+        unroll = 2 if sizes.same(count % 2, 0) and not (tight and columns.dtype != self.dot.operand) else 1
+        if isinstance(count, int) and count <= 9 and count % 2:
+            unroll = count
         with code.loop("k", count // unroll, unroll=1, hot=True) as k:
             if ahead:
                 code.line(ahead(unroll))
