@@ -23,6 +23,7 @@ _MODULES = {
     "litert": ["ai_edge_litert.interpreter"],
 }
 _OUR_MODULES = ["onnx_exec", "onnx_exec.runtime.segment"]
+_VECTOR_FLAGS = {"avx2": "AVX2", "avx512f": "AVX-512", "avx512_bf16": "bf16", "amx_tile": "AMX"}
 
 
 def import_engine(engine: str) -> None:
@@ -112,6 +113,13 @@ def describe() -> dict[str, Any]:
     for device in onnx_exec.devices():
         if isinstance(device, OpenCLDevice) and device.kind == "cpu":
             versions[device.id] = device.handle.driver_version
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    cpu = model[1] if model else platform.machine()
-    return {"cpu": cpu, "cores": len(os.sched_getaffinity(0)), "versions": versions, "engines": engines}
+    return {"cpu": _cpu(), "cores": len(os.sched_getaffinity(0)), "versions": versions, "engines": engines}
+
+
+def _cpu() -> str:
+    """A virtual machine's CPU often has a vague name, so its vector instructions are added."""
+    info = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"^model name\s*: (.*)", info, re.MULTILINE)
+    name = model[1] if model else platform.machine()
+    vectors = [title for flag, title in _VECTOR_FLAGS.items() if flag in info.split()]
+    return f"{name} ({', '.join(vectors)})" if vectors else name
