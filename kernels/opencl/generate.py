@@ -1,8 +1,8 @@
 """Picks the template for a step, from its shapes and the target alone."""
 
 from onnx_exec.ir import sizes
-from onnx_exec.kernels.opencl import loops
-from onnx_exec.kernels.opencl.cpu import attention, bands, gemm, stencil
+from onnx_exec.kernels.opencl import histogram, loops
+from onnx_exec.kernels.opencl.cpu import attention, bands, colours, filters, gemm, stencil
 from onnx_exec.kernels.opencl.gpu import attention as gpu_attention
 from onnx_exec.kernels.opencl.gpu import generate as gpu
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product, Stencil, Step
@@ -18,12 +18,18 @@ def fuses_attention(target: Target, queries: sizes.Size, depth: sizes.Size, colu
 
 def generate(step: Step, target: Target) -> list[Kernel]:
     """The kernels that compute a step, in order. They may pass data through buffers of their own."""
+    if isinstance(step, Loop) and histogram.applies(step):
+        return histogram.generate(step, target, lambda loop: generate(loop, target))
     if not target.is_cpu:
         return gpu.generate(step, target)
     if isinstance(step, Loop):
         return loops.generate(step, target)
     if isinstance(step, Attention):
         return attention.generate(step, target)
+    if isinstance(step, Stencil) and filters.applies(step, target):
+        return filters.generate(step, target)
+    if isinstance(step, Product) and colours.applies(step):
+        return colours.generate(step, target)
     if isinstance(step, Stencil) and bands.applies(step, target):
         return bands.generate(step, target)
     if isinstance(step, Stencil) and stencil.applies(step, target):

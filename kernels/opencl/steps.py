@@ -52,6 +52,8 @@ class Stencil:
     source_axes: list[Axis]
     # The product that computes the input, if that is not stored.
     producer: "Product | None" = None
+    # Likewise, the vertical pass of a separable filter.
+    first_pass: "Stencil | None" = None
 
     @property
     def label(self) -> str:
@@ -64,7 +66,8 @@ class Stencil:
 
     @property
     def flops(self) -> Size:
-        return 2 * count(self.axes + self.taps) + (self.producer.flops if self.producer else 0)
+        before = self.producer or self.first_pass
+        return 2 * count(self.axes + self.taps) + (before.flops if before else 0)
 
     def as_loop(self) -> Loop:
         term = self.term.remade(self.term.args, self.term.indices)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnx_exec.compiler.lower import Lowered
 from onnx_exec.ir.graph import Node
-from onnx_exec.kernels.opencl.cpu import bands
+from onnx_exec.kernels.opencl.cpu import bands, filters
 from onnx_exec.kernels.opencl.expr import Expr, Load, Store, walk
 from onnx_exec.kernels.opencl.steps import Product, Stencil, Step
 from onnx_exec.kernels.opencl.target import Target
@@ -17,13 +17,19 @@ def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
     accesses = Counter(buffer for step, _ in lowered.steps for buffer in _accessed(step))
     steps: list[tuple[Step, list[Node]]] = []
     for step, nodes in lowered.steps:
-        if steps and isinstance(step, Stencil) and isinstance(product := steps[-1][0], Product):
+        if steps and isinstance(step, Stencil) and isinstance(before := steps[-1][0], Product | Stencil):
             # One access writes the buffer and one reads it, so nothing else needs it.
-            private = accesses[product.store.buffer] == 2 and product.store.buffer not in lowered.outputs
-            if private and (joined := bands.absorb(step, product, target)):
+            private = accesses[before.store.buffer] == 2 and before.store.buffer not in lowered.outputs
+            if private and (joined := _joined(step, before, target)):
                 step, nodes = joined, steps.pop()[1] + nodes
         steps.append((step, nodes))
     return steps
+
+
+def _joined(step: Stencil, before: Product | Stencil, target: Target) -> Stencil | None:
+    if isinstance(before, Product):
+        return bands.absorb(step, before, target)
+    return filters.absorb(step, before, target)
 
 
 def _with_siblings(steps: list[tuple[Step, list[Node]]]) -> list[tuple[Step, list[Node]]]:

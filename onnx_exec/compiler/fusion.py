@@ -76,13 +76,18 @@ def is_widening(node: Node) -> bool:
 
 
 def is_depthwise(node: Node) -> bool:
-    return node.op == "conv" and node.attrs["group"] > 1 and shape_of(operands(node)[1])[1] == 1
+    """Whether each filter reads one channel, in several groups or as the only filter of a grey image."""
+    if node.op != "conv":
+        return False
+    filters, inputs = shape_of(operands(node)[1])[:2]
+    return (node.attrs["group"] > 1 or sizes.same(filters, 1)) and inputs == 1
 
 
 def copies_input(node: Node) -> bool:
     return (
         node.op == "conv"
         and node.attrs["group"] == 1
+        and not is_depthwise(node)
         and estimate(shape_of(operands(node)[1])[1]) < FEW_CHANNELS
     )
 

@@ -1,0 +1,1 @@
+"""Templates for GPUs. docs/gpu.md says which steps get which."""

@@ -1,0 +1,98 @@
+"""Tensor-core products whose operands go from global memory straight to registers.
+
+With no staging and no barrier in its loop, this suits small and thin products, and any `a` that has to
+be computed. A lane reads eight consecutive depths of a row. They feed two multiplications, since the
+order of a sum's terms does not matter as long as `b` agrees.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_exec.ir.indexing import count
+from onnx_exec.ir.sizes import Size, ceil_div
+from onnx_exec.kernels.opencl.gpu.fragments import BATCH, Fragments
+from onnx_exec.kernels.opencl.gpu.matrices import Matrices
+from onnx_exec.kernels.opencl.gpu.printer import NARROW, WAIT, GpuPrinter
+from onnx_exec.kernels.opencl.gpu.tiling import CHUNK, Direct
+from onnx_exec.kernels.opencl.steps import Kernel
+from onnx_exec.kernels.opencl.target import Target
+
+
+def multiply(
+    code: GpuPrinter, dtype: np.dtype, sums: str, rows: Sequence[str], columns: Sequence[str]
+) -> None:
+    """Add a chunk's products to the sums. The operands are each lane's uint4, eight rows or columns apart."""
+    for first, second in ("xy", "zw"):
+        a = [
+            f"(uint4)({top}.{first}, {bottom}.{first}, {top}.{second}, {bottom}.{second})"
+            for top, bottom in zip(rows[::2], rows[1::2])
+        ]
+        multiply_fragments(code, dtype, sums, a, [f"{column}.{first}{second}" for column in columns])
+
+
+def multiply_fragments(
+    code: GpuPrinter, dtype: np.dtype, sums: str, a: Sequence[str], b: Sequence[str]
+) -> None:
+    with code.block():
+        code.line(f"const uint4 a[] = {{{', '.join(a)}}};")
+        code.line(f"const uint2 b[] = {{{', '.join(b)}}};")
+        code.line(f"MMA({NARROW[dtype]}, {sums}, a, b, {len(a)}, {len(b)});")
+
+
+def generate(matrices: Matrices, dtype: np.dtype, tiling: Direct, target: Target) -> list[Kernel]:
+    step, warps, code = matrices.step, tiling.warps, GpuPrinter(target, matrices.step.store)
+    grid, block, panel = matrices.grid(warps.height, warps.width)
+    rounds = ceil_div(matrices.depth, CHUNK * tiling.chunks * warps.depth * tiling.parts)
+    chunks = tiling.parts * rounds * tiling.chunks * warps.depth
+    fragment, column = warps.column_digits()
+    layout = [("n", panel.extent, warps.width), ("k", chunks, CHUNK), *fragment, *column, ("k", CHUNK, 1)]
+    packed, matrix = matrices.pack(layout, dtype)
+    at = code.decode_tile(grid)
+    top, left = at[block] * warps.height, at[panel] * warps.width
+    sums = Fragments(code, warps, lambda row, n, width: matrices.outputs(code, top + row, left + n, width))
+
+    def chunk(turn: Size, n: int) -> Size:
+        return ((at[matrices.part] * rounds + turn) * tiling.chunks + n) * warps.depth + sums.share
+
+    def load_weights(turn: Size, n: int) -> None:
+        start = code.index(matrix) + (at[panel] * chunks + chunk(turn, n)) * CHUNK * warps.width
+        for j in range(warps.n):
+            pointer = code.at(packed, start + ((sums.first_fragment + j) * 32 + sums.lane) * 8)
+            code.line(f"weights[{n * warps.n + j}] = *(global const uint4 *)({pointer});")
+
+    def load_row(row: dict, k: Size) -> str:
+        with code.bind(row):
+            if not matrices.has_vectors(8):
+                return code.pack(matrices.elements(code, k, 8), dtype).text
+            spot = matrices.depth_spot(code, k, 8)
+            with code.visit(spot):
+                return code.bits(step.a, dtype, spot.tests).text
+
+    with code.bind(at):
+        if packed.contents is None:
+            code.line(WAIT)
+        code.line(f"uint4 weights[{tiling.chunks * warps.n}];")
+        for n in range(tiling.chunks):
+            load_weights(0, n)
+        rows = [code.locate("row", top + row, step.rows)[0] for row in sums.rows()]
+        early = sums.spots()[: BATCH if tiling.small else 0]
+        code.preload(step.store, early, weights=True)
+        if packed.contents is not None:
+            code.line(WAIT)
+        code.preload(step.store, early, weights=False)
+        with code.loop("round", rounds, unroll=1) as turn:
+            operands = [
+                [load_row(row, chunk(turn, n) * CHUNK + sums.quad * 8) for row in rows]
+                for n in range(tiling.chunks)
+            ]
+            for n, words in enumerate(operands):
+                multiply(code, dtype, "sums", words, [f"weights[{n * warps.n + j}]" for j in range(warps.n)])
+                if not isinstance(turn, int):
+                    with code.when([(turn + 1, rounds)]):
+                        load_weights(turn + 1, n)
+        sums.finish(step.total, step.store)
+    label = matrices.label(f"direct {warps.height}x{warps.width}/{warps.depth}")
+    return matrices.kernels(
+        code, code.finished(label, count(grid), warps.partial_bytes, tiling.resident, tiling.small)
+    )

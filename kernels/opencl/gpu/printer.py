@@ -1,0 +1,264 @@
+"""What the GPU templates add to the printer: packed narrow floats, early loads and guarded stores.
+
+A GPU hides latency only among loads that no branch separates. So indices are clamped rather than
+tested wherever that is possible, and only the store is guarded.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnx_exec.ir import dtypes, sizes
+from onnx_exec.ir.indexing import Axis, estimate
+from onnx_exec.ir.sizes import Size, Symbol
+from onnx_exec.kernels.opencl import expr
+from onnx_exec.kernels.opencl.buffers import Buffer
+from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Guarded, Load, Reduce, Slot, Store
+from onnx_exec.kernels.opencl.functions import c_type, suffix
+from onnx_exec.kernels.opencl.printer import Printed, Printer
+from onnx_exec.kernels.opencl.steps import Kernel
+from onnx_exec.kernels.opencl.target import Target
+
+NARROW = {dtypes.FLOAT16: "f16", dtypes.BFLOAT16: "bf16"}
+BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+# Where a tile starts to need the results of earlier steps. Only weights may be read before it.
+WAIT = "// The inputs are ready from here on."
+# A step of more tiles than this per compute unit gets a launch of its own.
+CHAINED_WAVES = 2
+# The functions that do not turn an error in the last bit into a large one.
+_SMOOTH = frozenset(
+    "add subtract multiply divide negative absolute maximum minimum exp erf tanh sqrt".split()  # noqa: SIM905
+)
+# Abramowitz and Stegun's 7.1.26, which is good to 1.5e-7.
+_QUICK_ERF = """INLINE float quick_erf(const float x) {
+    const float t = quick_inverse(fabs(x) * 0.3275911f + 1);
+    const float p = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
+    return copysign(1 - p * t * quick_exp(-x * x), x);
+}"""
+
+
+@dataclass
+class Spot:
+    """A vector that a work-item computes: `width` indices of `axis` from `start`, where the `tests` hold."""
+
+    values: Mapping[Symbol, Size]
+    axis: Symbol
+    start: Size
+    width: int
+    tests: Sequence[str] = ()
+
+
+def lane(value: Printed, n: int) -> str:
+    return value.text if value.width == 1 else f"{value.text}.s{n:x}"
+
+
+def vector(kind: str, parts: Sequence[str], width: int | None = None) -> str:
+    return f"({kind}{suffix(width or len(parts))})({', '.join(parts)})"
+
+
+def widest_access(root: Expr, target: Target) -> int:
+    """The elements in a work-item's vector: 16 bytes of the narrowest tensor."""
+    accesses = (x for x in expr.walk(root) if isinstance(x, Load | Store) and x.buffer.contents is None)
+    return 2 * target.width if any(x.buffer.dtype.itemsize < 4 for x in accesses) else target.width
+
+
+class GpuPrinter(Printer):
+    """If `result` is stored narrow, exponentials and quotients on the way may be off in the last bits."""
+
+    def __init__(self, target: Target, result: Store) -> None:
+        super().__init__(target)
+        self.has_ptx = "mma" in target.features
+        self.quick = (
+            self.has_ptx
+            and result.buffer.dtype in NARROW
+            and all(x.function in _SMOOTH for x in expr.walk(result) if isinstance(x, Call))
+        )
+        self.thread = self.integer("thread", "get_local_id(0)", target.threads)
+
+    def finished(
+        self, label: str, tiles: Size, local_bytes: int = 0, resident: int = 0, small: bool = True
+    ) -> Kernel:
+        chained = (
+            small
+            and "chains" in self.target.features
+            and estimate(tiles) <= CHAINED_WAVES * self.target.units
+        )
+        return replace(self.kernel(label, tiles, local_bytes), chained=chained, resident=resident)
+
+    def clamp(self, stem: str, index: Size, extent: Size, width: int = 1) -> tuple[Size, list[str]]:
+        """A vector's start, moved to the last vector if it lies past the end, and the test that it did not."""
+        tests = self.tests([(index, extent)])
+        if tests == []:
+            return index, []
+        key = "clamp", index, extent, width
+        if self.recall(key) is None:
+            last = extent // width - 1
+            position = f"min({self.text(index // width)}, {self.text(last)})"
+            self.remember(key, self.integer(stem, position, last + 1) * width)
+        return self.recall(key), tests or ["0"]
+
+    def locate(self, stem: str, flat: Size, axes: Sequence[Axis]) -> tuple[dict[Symbol, Size], list[str]]:
+        """The indices of a row-major position, which is clamped, and the test that it was not."""
+        key = "locate", flat, *axes
+        if self.recall(key) is None:
+            inside, tests = self.clamp(stem, flat, sizes.product(axis.extent for axis in axes))
+            self.remember(key, (self.decode(inside, axes), tests))
+        return self.recall(key)
+
+    def spot(self, stem: str, flat: Size, axes: Sequence[Axis], along: Axis, width: int) -> Spot:
+        """Vector number `flat` in the row-major order of `axes`."""
+        key = "pieces", along, width
+        if self.recall(key) is None:
+            self.remember(key, Axis(along.name, along.extent // width))
+        piece = self.recall(key)
+        values, tests = self.locate(stem, flat, [piece if axis is along else axis for axis in axes])
+        return Spot(values, along, values.get(piece, 0) * width, width, tests)
+
+    def first_lane(self, axis: Symbol) -> Size:
+        return self._lane_range(axis.size)[0]
+
+    @contextmanager
+    def visit(self, spot: Spot) -> Iterator[None]:
+        with self.bind(spot.values), self.vector(spot.axis, spot.start, spot.width):
+            yield
+
+    def preload(self, root: Expr, spots: Sequence[Spot], weights: bool) -> None:
+        """Start the loads under `root` that need no test: those of weights, or the others."""
+        loads = [x for x in _plain_loads(root) if (x.buffer.contents is not None) == weights]
+        for spot in spots:
+            with self.visit(spot):
+                for x in loads:
+                    if all(axis in self._bound for axis in x.axes) and self._raw(x, x.buffer.dtype) is None:
+                        self.value(x)
+
+    def store_if(self, tests: Sequence[str], store: Store) -> None:
+        self.value(store.value)
+        with self.block(f"if ({' && '.join(tests)})" if tests else ""):
+            self.store(store)
+
+    def store_total(self, tests: Sequence[str], slot: Slot, total: Printed, store: Store) -> None:
+        """Run an epilogue on a vector of totals."""
+        with self.block():
+            self.define(slot, Printed(self.let(c_type(slot.dtype, total.width), total.text), total.width))
+            self.store_if(tests, store)
+
+    def source(self, x: Expr, dtype: np.dtype) -> tuple[str, list[str], float] | None:
+        """If `x` is an aligned vector of `dtype` in memory: where, on which tests, and its value otherwise."""
+        conditions, load = expr.unguarded(x)
+        fill = x.args[1] if conditions else Const(0, x.dtype)
+        if not (isinstance(load, Load) and load.buffer.dtype == dtype and isinstance(fill, Const)):
+            return None
+        (start, step), (tests, uniform) = self._lane_range(load.address), self.lane_tests(conditions)
+        if step != 1 or not uniform or not sizes.same(start % self.width, 0):
+            return None
+        return self.at(load.buffer, start), ["0"] if tests is None else tests, fill.value
+
+    def _raw(self, x: Expr, dtype: np.dtype, tests: Sequence[str] = ()) -> Printed | None:
+        found = self.source(x, dtype) if self.has_ptx and dtype in NARROW else None
+        if found is None or not (found[2] == 0 or np.isinf(found[2])):
+            return None
+        pointer, own_tests, fill = found
+        return self._words(
+            pointer, self.width, [*tests, *own_tests], int(np.array(fill, dtype).view(np.uint16))
+        )
+
+    def _words(self, pointer: str, width: int, tests: Sequence[str] = (), fill: int = 0) -> Printed:
+        kind = f"uint{suffix(width // 2)}"
+        text = f"*(global const {kind} *)({pointer})"
+        if tests:
+            text = f"{' && '.join(tests)} ? {text} : ({kind}){fill * 0x10001:#x}u"
+        return Printed(self.let(kind, text, "bits"), width // 2)
+
+    def bits(self, x: Expr, dtype: np.dtype, tests: Sequence[str] = ()) -> Printed:
+        """The vector rounded to `dtype`, two elements to a word, or zeros unless the `tests` hold."""
+        zero_outside = not isinstance(x, Guarded) or getattr(x.args[1], "value", None) == 0
+        if zero_outside and (raw := self._raw(x, dtype, tests)):
+            return raw
+        value = self.value(x)
+        return self.pack([lane(value, n) for n in range(self.width)], dtype, tests)
+
+    def pack(self, floats: Sequence[str], dtype: np.dtype, tests: Sequence[str] = ()) -> Printed:
+        words = [f"pack_{NARROW[dtype]}({low}, {high})" for low, high in zip(floats[::2], floats[1::2])]
+        kind, text = f"uint{suffix(len(words))}", vector("uint", words)
+        text = f"{' && '.join(tests)} ? {text} : ({kind})0" if tests else text
+        return Printed(self.let(kind, text, "bits"), len(words))
+
+    def _unpack(self, words: Printed, dtype: np.dtype) -> Printed:
+        pairs = [f"unpack_{NARROW[dtype]}({lane(words, n)})" for n in range(words.width)]
+        width = 2 * words.width
+        return Printed(self.let(f"float{width}", vector("float", pairs, width)), width)
+
+    def _is_packed(self, buffer: Buffer, address: Size, width: int) -> bool:
+        return self.has_ptx and buffer.dtype in NARROW and width > 1 and sizes.same(address % width, 0)
+
+    def load(self, buffer: Buffer, address: Size, width: int) -> Printed:
+        if self._is_packed(buffer, address, width):
+            return self._unpack(self._words(self.at(buffer, address), width), buffer.dtype)
+        return super().load(buffer, address, width)
+
+    def write(self, buffer: Buffer, address: Size, value: Printed) -> None:
+        if not self._is_packed(buffer, address, value.width):
+            return super().write(buffer, address, value)
+        whole = Printed(self.let(f"float{value.width}", value.text), value.width)
+        words = self.pack([lane(whole, n) for n in range(value.width)], buffer.dtype)
+        self.line(f"*(global uint{suffix(words.width)} *)({self.at(buffer, address, True)}) = {words.text};")
+
+    def _guarded(self, x: Guarded) -> Printed:
+        load = x.args[0]
+        if isinstance(load, Load) and (words := self._raw(x, load.buffer.dtype)):
+            return self._unpack(words, load.buffer.dtype)
+        if not isinstance(load, Load) or not isinstance(x.args[1], Const):
+            return super()._guarded(x)
+        # Equal addresses share one load, as they do outside a guard.
+        if expr.indirects(load.address) or any(map(expr.indirects, x.indices)):
+            return super()._guarded(x)
+        key = (
+            load.buffer,
+            self.width,
+            x.args[1].value,
+            *map(self.index, (load.address, *x.indices)),
+            *x.extents,
+        )
+        if self.recall(key) is None:
+            self.remember(key, super()._guarded(x))
+        return self.recall(key)
+
+    def formula(
+        self, function: str, values: Sequence[Printed], operand: np.dtype, result: np.dtype
+    ) -> Printed:
+        if not self.quick or result != dtypes.FLOAT32 or function not in ("exp", "erf", "divide"):
+            return super().formula(function, values, operand, result)
+        if function == "erf":
+            self.helpers["quick_erf"] = _QUICK_ERF
+        name, x = "inverse" if function == "divide" else function, values[-1]
+        text = vector("float", [f"quick_{name}({lane(x, n)})" for n in range(x.width)])
+        if function != "divide":
+            return Printed(text, x.width)
+        inverse = Printed(self.let(c_type(result, x.width), text), x.width)
+        return super().formula("multiply", [values[0], inverse], operand, result)
+
+    def _call(self, x: Call) -> Printed:
+        divisor = x.args[-1]
+        if (
+            self.quick
+            and x.function == "divide"
+            and isinstance(divisor, Const)
+            and abs(divisor.value) > 1e-30
+        ):
+            return super()._call(Call("multiply", [x.args[0], Const(1 / divisor.value, x.dtype)]))
+        return super()._call(x)
+
+
+def _plain_loads(root: Expr) -> list[Load]:
+    """The loads that `root` always makes, at addresses that no other load decides."""
+    loads, pending, seen = [], [root], {root}
+    while pending:
+        x = pending.pop()
+        if isinstance(x, Load) and not expr.indirects(x.address):
+            loads.append(x)
+        elif isinstance(x, Call | Store | Reduce):
+            pending += [arg for arg in x.args if arg not in seen]
+            seen.update(x.args)
+    return loads

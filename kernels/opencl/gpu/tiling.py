@@ -1,0 +1,214 @@
+"""Chooses a product's template and tile by estimating the cycles that each would take."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnx_exec.ir.sizes import ceil_div
+from onnx_exec.kernels.opencl.gpu.fragments import WARPS, Warps
+from onnx_exec.kernels.opencl.gpu.printer import CHAINED_WAVES
+from onnx_exec.kernels.opencl.gpu.program import CHAIN_BYTES
+from onnx_exec.kernels.opencl.target import Target
+
+# The depths that the direct template reads at once, and that a stage of the staged one holds.
+CHUNK, STAGE = 32, 64
+# Local memory is taken from the first-level cache, which the other steps of a chain need.
+CHAINED_LOCAL_BYTES = 128 << 10
+
+
+@dataclass(frozen=True)
+class Shape:
+    matrices: int
+    rows: int
+    columns: int
+    depth: int
+    # How many rows read each element of `a`.
+    overlap: int
+    # Whether `a` can be read in vectors, and whether they can be copied as they are.
+    vectors: bool
+    copies: bool
+    light: bool
+    # The products of this shape that can run side by side.
+    siblings: int
+
+    def tiles(self, height: int, width: int, parts: int) -> int:
+        return self.matrices * ceil_div(self.rows, height) * ceil_div(self.columns, width) * parts
+
+
+@dataclass(frozen=True)
+class Direct:
+    warps: Warps
+    # The chunks of the depth that a warp has in flight.
+    chunks: int
+    parts: int
+    # The groups that are to share a compute unit.
+    resident: int
+    small: bool
+
+
+@dataclass(frozen=True)
+class Staged:
+    warps: Warps
+    stages: int
+    # Whether a stage's products still run while the next stage is awaited.
+    overlapped: bool
+    parts: int
+    resident: int
+    small: bool
+
+    @property
+    def local_bytes(self) -> int:
+        return self.stages * (self.warps.height + self.warps.width) * 2 * STAGE
+
+
+@dataclass(frozen=True)
+class Portable:
+    """`rows` by `columns` work-items, each with `m` by `n` sums."""
+
+    rows: int
+    columns: int
+    m: int
+    n: int
+    depth: int
+    parts: int
+
+    @property
+    def height(self) -> int:
+        return self.rows * self.m
+
+    @property
+    def width(self) -> int:
+        return self.columns * self.n
+
+    @property
+    def pitch(self) -> int:
+        return self.height + 4
+
+    @property
+    def floats(self) -> int:
+        return self.depth * (self.pitch + self.width)
+
+    @property
+    def local_bytes(self) -> int:
+        return 2 * 4 * self.floats
+
+
+def chained_local_bytes(target: Target) -> int:
+    return min(target.local_bytes - CHAIN_BYTES, CHAINED_LOCAL_BYTES)
+
+
+def _splits(shape: Shape, height: int, width: int, target: Target) -> list[int]:
+    """The numbers of parts that the depth may be split into: more than one only to fill idle units."""
+    fitting = (
+        n for n in (2, 3, 4, 6, 8, 16) if shape.tiles(height, width, n) * shape.siblings <= target.units
+    )
+    return [1, *(n for n in fitting if shape.depth >= 128 * n)]
+
+
+def _is_small(shape: Shape, tiles: int, target: Target) -> bool:
+    return shape.light and tiles * shape.siblings <= CHAINED_WAVES * target.units
+
+
+def _direct_tilings(shape: Shape, target: Target) -> Iterator[Direct]:
+    sides = (1, 2, 4, 8)
+    for rows, columns, m, n in itertools.product(sides, sides, (1, 2, 4), (1, 2, 3, 4, 6, 8)):
+        if rows * columns > WARPS or m * n > 16:
+            continue
+        warps = Warps(rows, columns, WARPS // (rows * columns), m, n)
+        if warps.partial_bytes > chained_local_bytes(target):
+            continue
+        for parts in _splits(shape, warps.height, warps.width, target):
+            small = _is_small(shape, shape.tiles(warps.height, warps.width, parts), target)
+            chunks = ceil_div(shape.depth, CHUNK * warps.depth * parts)
+            per_chunk = 4 * n + (8 if shape.copies else 16 if shape.vectors else 32) * m
+            most = ((200 if small else 104) - 4 * m * n) // per_chunk
+            if most:
+                chunks = ceil_div(chunks, ceil_div(chunks, most))
+                registers = chunks * per_chunk + 4 * m * n + 24
+                yield Direct(warps, chunks, parts, 1 if small else min(256 // registers, 4), small)
+
+
+def _staged_tilings(shape: Shape, target: Target) -> Iterator[Staged]:
+    asynchronous = "wgmma" in target.features
+    if asynchronous:
+        options = [Warps(8, 1, 1, 1, n) for n in (2, 4, 6, 8, 12, 16, 24, 32)]
+        options += [Warps(4, 2, 1, 1, n) for n in (1, 2, 3, 4, 6, 8, 12, 16)]
+    else:
+        options = [Warps(4, 2, 1, m, n) for m in (1, 2) for n in (2, 4, 8)]
+    for warps in options:
+        for parts in _splits(shape, warps.height, warps.width, target):
+            turns, size = ceil_div(shape.depth, STAGE * parts), (warps.height + warps.width) * 2 * STAGE
+            small = _is_small(shape, shape.tiles(warps.height, warps.width, parts), target)
+            sums = 4 * warps.m * warps.n
+            alone = small or sums > 64 or shape.tiles(warps.height, warps.width, parts) <= target.units
+            resident = 1 if alone else 2 if sums > 16 else 3
+            room = chained_local_bytes(target) if small else target.local_bytes // resident
+            stages = min((room - 1024 * (resident > 1)) // size, turns, 8 if small else 5)
+            if stages >= min(turns, 2):
+                overlapped = asynchronous and (stages >= 4 or stages == turns)
+                yield Staged(warps, stages, overlapped, parts, resident, small)
+
+
+def _cycles(shape: Shape, tiling: Direct | Staged, target: Target) -> float:
+    warps = tiling.warps
+    tiles, area = shape.tiles(warps.height, warps.width, tiling.parts), warps.height * warps.width
+    if isinstance(tiling, Direct):
+        rounds = ceil_div(shape.depth, CHUNK * tiling.chunks * warps.depth * tiling.parts)
+        depth = rounds * tiling.chunks * warps.depth * CHUNK
+        reading = 1 if shape.copies else 2.5 if shape.vectors else 8
+        first_level = depth * (warps.height * warps.columns * reading + warps.width * warps.rows / 2) / 32
+        fetched = 2 * depth * (warps.height / math.sqrt(shape.overlap) + warps.width * (1 - 0.5 / rounds))
+        busy = (
+            max(first_level, fetched / 36) + area * depth / 2400 + area * warps.depth / 16 * (warps.depth > 1)
+        )
+        latency = 700 * rounds
+    else:
+        turns = ceil_div(shape.depth, STAGE * tiling.parts)
+        fetched = 2 * STAGE * turns * (warps.height + warps.width)
+        rate = 3600 if "wgmma" in target.features else 2000
+        local = turns * (
+            warps.height * warps.columns + warps.width * warps.rows / 4 + warps.height + warps.width
+        )
+        busy = max(fetched / 40, area * turns * STAGE / rate, local) + 60 * turns
+        latency = 900 + 600 * turns / tiling.stages
+    busy += area / 12 * (4 / warps.run) ** 0.5 + 150
+    if tiling.small:
+        return ceil_div(tiles * shape.siblings, target.units) * (1000 + latency + busy) + 3500 * (
+            tiling.parts > 1
+        )
+    waves = ceil_div(tiles, target.units)
+    exposed = (600 + latency) / min(tiling.resident, waves) ** 2
+    return 4000 + waves * (busy + exposed) + (6000 + tiles * area / (3 * target.units)) * (tiling.parts > 1)
+
+
+@functools.lru_cache(1024)
+def tensor_tilings(shape: Shape, target: Target) -> list[Direct | Staged]:
+    """Best first. Staging an `a` that cannot be copied takes a step of its own."""
+    stageable = shape.copies or (shape.vectors and shape.overlap == 1)
+    copying = 0 if shape.copies else 3500 + shape.matrices * shape.rows * shape.depth / (2.5 * target.units)
+    options = [*_direct_tilings(shape, target), *(_staged_tilings(shape, target) if stageable else ())]
+    return sorted(options, key=lambda t: _cycles(shape, t, target) + copying * isinstance(t, Staged))
+
+
+@functools.lru_cache(1024)
+def portable_tilings(shape: Shape, target: Target) -> list[Portable]:
+    """Best first. There are none for a device with very little local memory or very small groups."""
+
+    def cycles(tiling: Portable) -> float:
+        turns, area = ceil_div(shape.depth, tiling.depth * tiling.parts), tiling.height * tiling.width
+        reads = 1 + 1.6 * (tiling.m + tiling.n) / (tiling.m * tiling.n)
+        copies = (tiling.height * (1 if shape.vectors else 4) + tiling.width / 2) / 10
+        busy = turns * (tiling.depth * (area / 128 * reads + copies) + 40) + area / 8
+        waves = ceil_div(shape.tiles(tiling.height, tiling.width, tiling.parts), target.units)
+        return max(waves * busy, 600 * turns) + 4000 * (tiling.parts > 1)
+
+    options, room = [], chained_local_bytes(target) if "chains" in target.features else target.local_bytes
+    for columns, (m, n), depth in itertools.product((4, 8, 16, 32), ((4, 4), (8, 4), (8, 8)), (8, 16, 32)):
+        rows = target.threads // columns
+        if rows >= 4 and (rows * m + columns * n) * depth <= 20 * target.threads:
+            options += [
+                Portable(rows, columns, m, n, depth, p) for p in _splits(shape, rows * m, columns * n, target)
+            ]
+    return sorted((tiling for tiling in options if tiling.local_bytes <= room), key=cycles)
