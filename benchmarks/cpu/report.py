@@ -161,7 +161,7 @@ def draw(stored: dict[str, Any], path: Path) -> None:
     rows, machine = stored["rows"], stored["machine"]
     colours = {"onnxruntime": "#bbbbbb", "openvino": "#777777", "pocl": "#0b6fc2"}
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}):
-        chart = Chart((7.5, 3.2), layout="constrained")
+        chart = Chart((8.5, 3.2), layout="constrained")
         axes = chart.subplots()
         for offset, (engine, colour) in enumerate(colours.items(), -1):
             speed = Speed("", engine, PEERS)
@@ -177,6 +177,7 @@ def draw(stored: dict[str, Any], path: Path) -> None:
         axes.set_xticks(range(len(rows)), [label.replace(" ", "\n") for label in rows], fontsize=8)
         axes.set_ylabel("Speed over the faster peer")
         axes.set_title(f"fp32, batch 1, {machine['cores']} cores of {machine['cpu']}. Higher is better.")
+        axes.margins(x=0.01, y=0.12)
         axes.spines[["top", "right"]].set_visible(False)
         chart.legend(loc="outside lower center", ncols=3, frameon=False)
         chart.savefig(path, metadata={"Date": None})
