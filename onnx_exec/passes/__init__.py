@@ -3,7 +3,7 @@
 from onnx_exec.ir.cleanup import merge_duplicates
 from onnx_exec.ir.dtypes import PRECISIONS
 from onnx_exec.ir.graph import Graph
-from onnx_exec.passes import affine, constants, identities, padding, softmax, transposes
+from onnx_exec.passes import affine, constants, identities, padding, separable, softmax, transposes
 from onnx_exec.passes.gradient import attach_forward_graphs
 from onnx_exec.passes.precision import mark_storage
 from onnx_exec.passes.rewriting import rewrite
@@ -22,7 +22,7 @@ STRUCTURAL_RULES = (
 def prepare(graph: Graph, precision: str | None = None) -> None:
     """What a session does to a graph before it runs it, in time linear in the graph's size."""
     attach_forward_graphs(graph)
-    rewrite(graph, constants.fold_in_memory, *STRUCTURAL_RULES)
+    rewrite(graph, constants.fold_in_memory, *STRUCTURAL_RULES, separable.separate_kernel)
     merge_duplicates(graph)
     if precision:
         mark_storage(graph, PRECISIONS[precision])
