@@ -19,7 +19,7 @@ TARGETS = {
     "portable": Target(256, 6, 4),
     "small": Target(64, 2, 4, local_bytes=1 << 13),
     "ampere": Target(256, 6, 4, local_bytes=48 << 10, features=EMULATED),
-    "hopper": Target(256, 6, 4, local_bytes=128 << 10, features=EMULATED | {"wgmma"}),
+    "hopper": Target(256, 1, 4, local_bytes=128 << 10, features=EMULATED | {"wgmma"}),
     "chains": Target(256, 6, 4, local_bytes=128 << 10, features=EMULATED | {"wgmma", "chains"}),
 }
 # The error allowed, as a share of the largest result.

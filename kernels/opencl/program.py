@@ -47,8 +47,8 @@ def _step_entry(number: int, kernel: Kernel, target: Target) -> str:
         f",\n            ({t})(r{n} + row[{ROW_OPERANDS + 2 * n + 1}])" for n, t in enumerate(types)
     )
     return f"""kernel __attribute__((reqd_work_group_size({target.threads}, 1, 1)))
-void launch{number}(global const long *table, const int first, global int *fault, const long scratch_bytes,
-        global char *arena{regions}) {{
+void launch{number}(global const long *table, const int first, const long scratch_bytes,
+        global int *fault, global char *arena{regions}) {{
     local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
     global const long *row = table + first;
     for (int tile = get_group_id(0); tile < row[{ROW_TILES}]; tile += get_num_groups(0))

@@ -23,8 +23,10 @@ from onnx_exec.ir.primitives import VIEWS
 from onnx_exec.ir.shapes import Window
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Guarded, Load, Slot, Store
+from onnx_exec.kernels.opencl.gpu import windows
 from onnx_exec.kernels.opencl.loops import materialise
 from onnx_exec.kernels.opencl.steps import Attention, Image, Product, Stencil, Step
+from onnx_exec.kernels.opencl.target import Target
 
 
 @dataclass
@@ -38,13 +40,15 @@ class Anchor:
     finish: Callable[[Store], list[Step]]
 
 
-def lower_anchor(node: Node, match: AttentionMatch | None, elements: Elements) -> Anchor:
+def lower_anchor(node: Node, match: AttentionMatch | None, elements: Elements, target: Target) -> Anchor:
     elements.nodes[node] = None
     if match:
         return _attention(node, match, elements)
     if node.op == "matmul":
         return _matmul(node, elements)
-    return _stencil(node, elements) if node.op == "pool" or is_depthwise(node) else _conv(node, elements)
+    if node.op == "pool" or is_depthwise(node):
+        return _stencil(node, elements)
+    return _conv(node, elements, target)
 
 
 def _total(node: Node, axes: list[Axis]) -> Slot:
@@ -118,7 +122,7 @@ def _channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
-def _conv(node: Node, elements: Elements) -> Anchor:
+def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     x, w = operands(node)
     window, shape, groups = node.attrs["window"], shape_of(node.output), node.attrs["group"]
     image, group, column = Axis("image", shape[0]), Axis("group", groups), Axis("n", shape[1] // groups)
@@ -127,7 +131,6 @@ def _conv(node: Node, elements: Elements) -> Anchor:
     at = _window_index(window, spatial, taps)
     b = elements.at(w, (filter_, channel.index, *index_of(taps)))
     before: list[Step] = []
-    whole = None
     if copies_input(node):
         # Testing for the border at each tap would cost more than so few channels' products.
         padded = axes_of(
@@ -152,16 +155,15 @@ def _conv(node: Node, elements: Elements) -> Anchor:
         axes = zip(at, shape_of(x)[2:], window.pads, strict=True)
         edges = [(i, extent) for i, extent, pads in axes if not all(sizes.same(pad, 0) for pad in pads)]
         a = expr.guarded(edges, element, Const(0, element.dtype))
-        if groups == 1:
-            inputs = [image, channel, *axes_of(shape_of(x)[2:], "y")]
-            whole = Image(inputs, elements.at(x, index_of(inputs)), window, [*taps, channel])
+    whole, inputs = None, [image, channel, *axes_of(shape_of(x)[2:], "y")]
+    unrolls = copies_input(node) and not target.is_cpu
+    if groups == 1 and (unrolls or not copies_input(node)):
+        whole = Image(inputs, elements.at(x, index_of(inputs)), window, [*taps, channel])
     total, narrow = _total(node, [image, group, column, *spatial]), _narrow(elements, x, w)
 
     def finish(store: Store) -> list[Step]:
-        return [
-            *before,
-            Product([group], [image, *spatial], column, [*taps, channel], a, b, total, store, narrow, whole),
-        ]
+        step = Product([group], [image, *spatial], column, [*taps, channel], a, b, total, store, narrow, whole)
+        return (windows.unrolled(step) if unrolls else None) or [*before, step]
 
     return Anchor((image.index, filter_, *index_of(spatial)), _channels_last(len(shape)), total, finish)
 

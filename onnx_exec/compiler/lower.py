@@ -48,7 +48,7 @@ def lower(graph: Graph, target: Target, fuse: bool, pack: bool) -> Lowered:
 
 class _Lowering:
     def __init__(self, graph: Graph, target: Target, fuse: bool, pack: bool) -> None:
-        self.graph, self.pack = graph, pack
+        self.graph, self.target, self.pack = graph, target, pack
         self.producers, self.position = graph.producers(), {node: n for n, node in enumerate(graph.nodes)}
         _share_storage(graph)
         self.fusion = plan_fusion(graph, target, fuse)
@@ -127,7 +127,7 @@ class _Lowering:
         return [_fill(self._home(value, _inherited_order(element, axes)), axes, element)]
 
     def _group(self, value: Value, group: Group, elements: Elements) -> list[Step]:
-        anchor = lower_anchor(group.anchor, group.attention, elements)
+        anchor = lower_anchor(group.anchor, group.attention, elements, self.target)
         index, axes = anchor.index, axes_of(shape_of(value))
         for view in group.views:
             index = viewed_index(view, index)

@@ -11,6 +11,10 @@ from onnx_exec.errors import InputError
 from onnx_exec.runtime.device import DeviceTensor
 from onnx_exec.runtime.opencl import BAD_INDEX
 from onnx_exec.runtime.plan import Binding, Plan
+from onnx_exec.runtime.transfers import Flag
+
+# The last region is the flag that kernels set on a bad index.
+FAULT = -1
 
 
 @dataclass
@@ -26,9 +30,11 @@ class Call:
 class BufferPlan(Plan):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.fault = self.device.tensor(np.int32(0))
+        # Flags that are known to be clear. Each run in flight has one to itself.
+        self._flags = [self.device.transfers.flag()]
         self._kernels: dict[int, cl.Kernel] = {}
-        self._ends = range(1, 1 + len(self.schedule.inputs) + len(self.schedule.outputs))
+        self._ends = {*range(1, 1 + len(self.schedule.inputs) + len(self.schedule.outputs))}
+        self._ends.update([FAULT] * self.may_fault)
         # The calls whose arguments the kernels hold, and their arena. Only inputs and outputs then change.
         self._armed: tuple[Any, Any] = None, None
         self._changing: list[list[tuple[int, int]]] = []
@@ -42,16 +48,16 @@ class BufferPlan(Plan):
         return self._kernels[position]
 
     def call(self, binding: Binding, position: int, extra: list[Any], groups: int) -> Call:
-        fixed = [binding.uploaded[0].memory, np.int32(self.rows[position]), self.fault.memory, *extra]
+        fixed = [binding.uploaded[0].memory, np.int32(self.rows[position]), *extra]
         regions = [self.region(operand.buffer) for operand in self.launches[position].kernel.operands]
-        return Call(self.kernel(position), fixed, regions, groups)
+        return Call(self.kernel(position), fixed, [FAULT, *regions], groups)
 
     def calls(self, binding: Binding, positions: Sequence[int]) -> Iterator[Call]:
         """The launches that run these kernels."""
         for position in positions:
             groups = min(binding.tiles[position], self.scratch_copies)
             call = self.call(binding, position, [np.int64(binding.scratch_bytes)], groups)
-            call.regions = [0, *call.regions]
+            call.regions = [FAULT, 0, *call.regions[1:]]
             yield call
 
     def bind(self, values: list[int]) -> Binding:
@@ -79,43 +85,50 @@ class BufferPlan(Plan):
             )
         self._armed = calls, regions[0]
 
-    def _launch(self, calls: list[Call], regions: list[Any]) -> tuple[cl.Event, cl.Event, np.ndarray | None]:
-        """The last launch's event, one after everything, and where the fault flag then lies."""
-        queue, threads = self.device.queue, self.device.target.threads
-        event = None
-        with self.workspace.lock:
-            if self._armed[0] is not calls or self._armed[1] is not regions[0]:
-                self._arm(calls, regions)
-            for call, changing in zip(calls, self._changing):
-                for n, region in changing:
-                    call.kernel.set_arg(n, regions[region])
-                event = cl.enqueue_nd_range_kernel(queue, call.kernel, (call.groups * threads,), (threads,))
-            event = event or cl.enqueue_marker(queue)
-            if not self.may_fault:
-                return event, event, None
-            fault = np.zeros(1, np.int32)
-            end = cl.enqueue_copy(queue, fault, self.fault.memory, is_blocking=False)
-            cl.enqueue_fill_buffer(queue, self.fault.memory, np.int32(0), 0, 4)
-        return event, end, fault
+    def _launch(self, queue: cl.CommandQueue, calls: list[Call], regions: list[Any]) -> tuple[cl.Event, Flag]:
+        """The last launch's event, and the flag that shows a bad index. The workspace must be locked."""
+        threads, event = self.device.target.threads, None
+        flag = self._flags[0]
+        if self.may_fault:
+            flag = self._flags.pop() if len(self._flags) > 1 else self.device.transfers.flag()
+        regions = [*regions, flag.memory]
+        if self._armed[0] is not calls or self._armed[1] is not regions[0]:
+            self._arm(calls, regions)
+        for call, changing in zip(calls, self._changing):
+            for n, region in changing:
+                call.kernel.set_arg(n, regions[region])
+            event = cl.enqueue_nd_range_kernel(queue, call.kernel, (call.groups * threads,), (threads,))
+        return event or cl.enqueue_marker(queue), flag
+
+    def _faulted(self, flag: Flag) -> bool:
+        """Once the flag has been read."""
+        found = self.may_fault and bool(flag.value[0])
+        if self.may_fault and not found:
+            self._flags.append(flag)
+        return found
 
     def run(self, binding: Binding, inputs: Sequence[Any], on_device: bool) -> list[Any]:
         self.device.check_process()
         regions, outputs = self.start(binding, inputs)
-        _, end, fault = self._launch(binding.uploaded[1], regions)
+        with self.workspace.lock:
+            event, flag = self._launch(self.device.queue, binding.uploaded[1], regions)
+        end = flag.read(self.device.queue) if self.may_fault else event
         if on_device:
-            self.device.dispatched(end, lambda: bool(fault), None)
+            self.device.dispatched(end, lambda: self._faulted(flag), None)
             return outputs
         arrays = [tensor.numpy() for tensor in outputs]
-        _wait(end, fault)
+        self._wait(end, flag)
         return arrays
 
     def run_one(self, binding: Binding, regions: list[Any], position: int) -> float:
-        event, end, fault = self._launch(list(self.calls(binding, [position])), regions)
-        _wait(end, fault)
+        queue, calls = self.device.timing_queue, list(self.calls(binding, [position]))
+        with self.workspace.lock:
+            self.device.queue.finish()
+            event, flag = self._launch(queue, calls, regions)
+            self._wait(flag.read(queue) if self.may_fault else event, flag)
         return (event.profile.end - event.profile.start) * 1e-9
 
-
-def _wait(event: cl.Event, fault: np.ndarray | None) -> None:
-    event.wait()
-    if fault:
-        raise InputError(BAD_INDEX)
+    def _wait(self, event: cl.Event, flag: Flag) -> None:
+        event.wait()
+        if self._faulted(flag):
+            raise InputError(BAD_INDEX)

@@ -10,7 +10,7 @@ from onnx_exec.compiler.schedule import Schedule
 from onnx_exec.kernels.opencl.gpu import program
 from onnx_exec.kernels.opencl.program import ROW_OPERANDS, Program
 from onnx_exec.kernels.opencl.steps import Kernel
-from onnx_exec.runtime.buffer_plan import BufferPlan, Call
+from onnx_exec.runtime.buffer_plan import FAULT, BufferPlan, Call
 from onnx_exec.runtime.plan import Binding
 
 # A chain ends after this much work per compute unit, so that no launch trips a desktop's watchdog.
@@ -85,8 +85,7 @@ class GpuPlan(BufferPlan):
             table.memory,
             np.int32(len(words)),
             np.int32(tickets),
-            self.fault.memory,
             self._counters.memory,
         ]
         groups = min(tickets, self.device.target.units)
-        return Call(self.kernel(positions[0]), fixed, range(self._region_count), groups)
+        return Call(self.kernel(positions[0]), fixed, [FAULT, *range(self._region_count)], groups)

@@ -30,6 +30,7 @@ build_log = logging.getLogger("onnx_exec.build")
 # Arenas and weights start on a cache line.
 ALIGNMENT = 64
 _PROBE = "kernel void probe(global ulong *out) { out[0] = (ulong)out; out[1] = 42; }"
+_TIMED = cl.command_queue_properties.PROFILING_ENABLE
 _CPU_FEATURES = {"avx2", "avx512_vnni", "avx512_bf16"}
 FORKED = (
     "OpenCL drivers do not survive a fork, and this process was forked after one had started. Use the "
@@ -69,7 +70,12 @@ class OpenCLDevice(Device):
         # On Intel's driver, a queue does not keep its context alive.
         self._context = cl.Context([self.handle])
         atexit.register(self._finish_at_exit)
-        return cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        # Timing adds microseconds to each of a GPU's launches.
+        return cl.CommandQueue(self._context, properties=_TIMED if self.target.is_cpu else 0)
+
+    @cached_property
+    def timing_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self.queue.context, properties=_TIMED)
 
     def _finish_at_exit(self) -> None:
         """Dispatched kernels must not outlive the arrays that they work on."""

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -14,6 +14,16 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 SLOT_BYTES, SLOTS = 1 << 21, 16
 # Larger buffers go back to the driver at once, and so do all idle ones once they add up to the second figure.
 POOLED_BYTES, IDLE_BYTES = 1 << 26, 1 << 28
+
+
+class Flag(NamedTuple):
+    """An int on the device, which starts as 0, and the pinned place that it is read to."""
+
+    memory: Any
+    value: np.ndarray
+
+    def read(self, queue: cl.CommandQueue) -> cl.Event:
+        return cl.enqueue_copy(queue, self.value, self.memory, is_blocking=False)
 
 
 class Transfers:
@@ -25,15 +35,25 @@ class Transfers:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue, self._lock = queue, threading.Lock()
         self._pool = MemoryPool(ImmediateAllocator(queue))
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        self._pinned = cl.Buffer(queue.context, flags, SLOTS * SLOT_BYTES)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        self._slots, _ = cl.enqueue_map_buffer(queue, self._pinned, access, 0, (SLOTS, SLOT_BYTES), np.uint8)
+        self._slots = self._pinned(SLOTS * SLOT_BYTES).reshape(SLOTS, SLOT_BYTES)
+        self._words: list[np.ndarray] = []
         # The last upload from each slot.
         self._busy: list[cl.Event | None] = [None] * SLOTS
         self._turns = itertools.cycle(range(SLOTS))
         self._workers = min(os.cpu_count() or 1, SLOTS // 2)
         self._threads = ThreadPoolExecutor(self._workers, "onnx_exec-copy")
+
+    def _pinned(self, nbytes: int) -> np.ndarray:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        buffer, access = cl.Buffer(self._queue.context, flags, nbytes), cl.map_flags.READ | cl.map_flags.WRITE
+        return cl.enqueue_map_buffer(self._queue, buffer, access, 0, nbytes, np.uint8)[0]
+
+    def flag(self) -> Flag:
+        memory = self.allocate(4)
+        self.upload(memory, np.zeros(4, np.uint8))
+        with self._lock:
+            self._words = self._words or list(self._pinned(4096).view(np.int32).reshape(-1, 1))
+            return Flag(memory, self._words.pop())
 
     def allocate(self, nbytes: int) -> Any:
         """The driver takes longer to allocate than a small network takes to run, so buffers are reused."""

@@ -24,6 +24,7 @@ from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product
 from onnx_exec.kernels.opencl.target import Target
 
 MAX_HEAD = 128
+TUNE = False
 
 
 class Tiling(NamedTuple):
@@ -77,6 +78,20 @@ def tilings(step: Attention, target: Target) -> list[Tiling]:
         ):
             block = min(16 * ceil_div(keys, 16 * shares), 64 if head <= 64 else 32)
             found.append(Tiling(warps, block, 1))
+    found += [
+        Tiling(Warps(8, 1, 1, m, n), k, r)
+        for m, k, r in [
+            (1, 32, 2),
+            (2, 32, 1),
+            (2, 64, 1),
+            (1, 64, 2),
+            (2, 16, 2),
+            (2, 32, 2),
+            (1, 16, 3),
+            (1, 48, 2),
+            (2, 48, 1),
+        ]
+    ] * (not found and TUNE)
     m = 2 if head <= 32 and queries > 16 else 1
     return [*found, Tiling(Warps(WARPS, 1, 1, m, n), 32 if head <= 64 else 16, 2 if head <= 64 else 1)]
 

@@ -28,6 +28,8 @@ INLINE uint pack_bf16(const float low, const float high) {
 }
 
 #define quick_exp exp
+#define quick_at_least(x, bound) (x < bound ? bound : x)
+#define quick_at_most(x, bound) (x > bound ? bound : x)
 #define quick_inverse(x) (1 / (x))
 
 #define SHUFFLE(to, from, count, mask) { \
@@ -68,7 +70,7 @@ INLINE uint pack_bf16(const float low, const float high) {
     MEET; \
 }
 
-#define COPY(to, from, inside) *(local uint4 *)(to) = (inside) ? *(global const uint4 *)(from) : (uint4)0
+#define COPY(to, offset, from, inside) *(local uint4 *)(to + offset) = (inside) ? *(global const uint4 *)(from) : (uint4)0
 #define COMMIT_COPIES
 #define AWAIT_COPIES(left)
 #define PREFETCH(pointer)
@@ -79,11 +81,12 @@ INLINE uint pack_bf16(const float low, const float high) {
 #define AWAIT_PRODUCTS(left)
 #define PIN(sums, count)
 
+#define DESCRIBE(pointer) ((pointer) - shared) / 16
 #define WGMMA(type, N, sums, a, b) \
     for (int i_ = 0; i_ < N / 2; i_++) \
         for (int k_ = 0; k_ < 8; k_++) { \
-            const int at_ = (a) - shared + ((int)get_local_id(0) / 32 % 4 * 16 + ROW(i_)) * 128 + k_ * 4; \
-            local char *weight_ = (b) + i_ / 4 * 1024 + k_ / 4 * 128 + COLUMN(i_) * 16 + k_ % 4 * 4; \
+            const int at_ = (a) * 16 + ((int)get_local_id(0) / 32 % 4 * 16 + ROW(i_)) * 128 + k_ * 4; \
+            local char *weight_ = shared + (b) * 16 + i_ / 4 * 1024 + k_ / 4 * 128 + COLUMN(i_) * 16 + k_ % 4 * 4; \
             sums[i_] += dot(unpack_##type(*(local uint *)(shared + (at_ ^ (at_ >> 7 & 7) << 4))), \
                             unpack_##type(*(local uint *)weight_)); \
         }

@@ -29,13 +29,21 @@ WAIT = "// The inputs are ready from here on."
 CHAINED_WAVES = 2
 # The functions that do not turn an error in the last bit into a large one.
 _SMOOTH = frozenset(
-    "add subtract multiply divide negative absolute maximum minimum exp erf tanh sqrt".split()  # noqa: SIM905
+    "add subtract multiply divide negative absolute maximum minimum exp erf sigmoid tanh sqrt".split()  # noqa: SIM905
 )
+_QUICK = {
+    "exp": "quick_exp({})",
+    "erf": "quick_erf({})",
+    "sigmoid": "quick_inverse(1 + quick_exp(-{}))",
+    "divide": "{} * quick_inverse({})",
+    "at_least": "quick_at_least({}, {})",
+    "at_most": "quick_at_most({}, {})",
+}
 # Abramowitz and Stegun's 7.1.26, which is good to 1.5e-7.
 _QUICK_ERF = """INLINE float quick_erf(const float x) {
     const float t = quick_inverse(fabs(x) * 0.3275911f + 1);
-    const float p = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
-    return copysign(1 - p * t * quick_exp(-x * x), x);
+    const float p = ((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f;
+    return copysign(1 - (p * t + 0.254829592f) * t * quick_exp(-x * x), x);
 }"""
 
 
@@ -133,6 +141,13 @@ class GpuPrinter(Printer):
                     if all(axis in self._bound for axis in x.axes) and self._raw(x, x.buffer.dtype) is None:
                         self.value(x)
 
+    def prefetch(self, root: Expr, spots: Sequence[Spot]) -> None:
+        """Have the cache fetch the inputs under `root`, where registers cannot be spared for them."""
+        for x in (x for x in _plain_loads(root) if x.buffer.contents is None):
+            for spot in spots:
+                with self.bind({**spot.values, spot.axis: spot.start}):
+                    self.line(f"PREFETCH({self.at(x.buffer, self.index(x.address))});")
+
     def store_if(self, tests: Sequence[str], store: Store) -> None:
         self.value(store.value)
         with self.block(f"if ({' && '.join(tests)})" if tests else ""):
@@ -228,16 +243,13 @@ class GpuPrinter(Printer):
     def formula(
         self, function: str, values: Sequence[Printed], operand: np.dtype, result: np.dtype
     ) -> Printed:
-        if not self.quick or result != dtypes.FLOAT32 or function not in ("exp", "erf", "divide"):
+        if not self.quick or result != dtypes.FLOAT32 or function not in _QUICK:
             return super().formula(function, values, operand, result)
         if function == "erf":
             self.helpers["quick_erf"] = _QUICK_ERF
-        name, x = "inverse" if function == "divide" else function, values[-1]
-        text = vector("float", [f"quick_{name}({lane(x, n)})" for n in range(x.width)])
-        if function != "divide":
-            return Printed(text, x.width)
-        inverse = Printed(self.let(c_type(result, x.width), text), x.width)
-        return super().formula("multiply", [values[0], inverse], operand, result)
+        width = max(value.width for value in values)
+        lanes = [_QUICK[function].format(*(lane(value, n) for value in values)) for n in range(width)]
+        return Printed(vector("float", lanes), width)
 
     def _call(self, x: Call) -> Printed:
         divisor = x.args[-1]

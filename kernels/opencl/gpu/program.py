@@ -44,8 +44,8 @@ INLINE long await_inputs(Turn *turn) {{
 }}"""
 
 _RUN = f"""kernel __attribute__((reqd_work_group_size({{threads}}, 1, 1)))
-void run(global const long *chain, const int words, const int tickets, global int *fault,
-        global int *counters{{regions}}) {{{{
+void run(global const long *chain, const int words, const int tickets, global int *counters,
+        global int *fault{{regions}}) {{{{
     {{shared}}
     local long table[{CHAIN_WORDS}];
     local int drawn;

@@ -31,6 +31,16 @@ INLINE float quick_exp(const float x) {
     return power;
 }
 
+// These two keep NaN.
+#define DEFINE_BOUND(name, instruction) \
+    INLINE float quick_##name(const float x, const float bound) { \
+        float result; \
+        __asm__(#instruction ".NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(x), "f"(bound)); \
+        return result; \
+    }
+DEFINE_BOUND(at_least, max)
+DEFINE_BOUND(at_most, min)
+
 INLINE float quick_inverse(const float x) {
     float inverse;
     __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
@@ -66,8 +76,8 @@ INLINE float quick_inverse(const float x) {
     }
 
 // Starts to copy 16 bytes to local memory, or zeros unless `inside`.
-#define COPY(to, from, inside) \
-    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" \
+#define COPY(to, offset, from, inside) \
+    __asm__ volatile("cp.async.cg.shared.global [%0 + " #offset "], [%1], 16, %2;" \
             :: "r"(ADDRESS(to)), "l"(from), "r"((inside) ? 16 : 0) : "memory")
 #define COMMIT_COPIES __asm__ volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_COPIES(left) __asm__ volatile("cp.async.wait_group " #left ";" ::: "memory")
@@ -78,8 +88,10 @@ INLINE float quick_inverse(const float x) {
 #define HOPPER "// hopper: "
 
 // wgmma reads `a` as rows of 128 bytes in a swizzle, and `b` as 8x8 blocks, eight along the depth.
-#define DESCRIBE_A(pointer) ((ulong)(ADDRESS(pointer) >> 4 & 0x3fff | 1 << 16) | 64UL << 32 | 1UL << 62)
-#define DESCRIBE_B(pointer) ((ulong)(ADDRESS(pointer) >> 4 & 0x3fff | 8 << 16) | 64UL << 32)
+// A description counts 16 bytes.
+#define DESCRIBE(pointer) (ADDRESS(pointer) >> 4 & 0x3fff)
+#define ROWS_AT(description) as_ulong((uint2)((description) + (1 << 16), 64 | 1 << 30))
+#define COLUMNS_AT(description) as_ulong((uint2)((description) + (8 << 16), 64))
 #define PUBLISH_COPIES __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
 #define BEGIN_PRODUCTS __asm__ volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_PRODUCTS __asm__ volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory")

@@ -4,19 +4,23 @@ A stage holds 64 depths. Rows of `a` are swizzled, and `b` is packed in 8x8 bloc
 ldmatrix and Hopper's wgmma read them without bank conflicts.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from onnx_exec.ir.indexing import count
-from onnx_exec.ir.sizes import Size, ceil_div
+from onnx_exec.ir import sizes
+from onnx_exec.ir.indexing import count, estimate
+from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl.gpu.direct import multiply_fragments
 from onnx_exec.kernels.opencl.gpu.fragments import BATCH, Fragments
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
-from onnx_exec.kernels.opencl.gpu.printer import BARRIER, NARROW, WAIT, GpuPrinter
+from onnx_exec.kernels.opencl.gpu.printer import BARRIER, NARROW, WAIT, GpuPrinter, Spot
 from onnx_exec.kernels.opencl.gpu.tiling import STAGE, Staged
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
 
 ROW_BYTES = 2 * STAGE
+PERSIST = PREFETCHES = True
 
 
 def can_copy(matrices: Matrices, dtype: np.dtype, target: Target) -> bool:
@@ -38,7 +42,7 @@ def _wgmma(kind: str, width: int) -> str:
         f'        "{{{", ".join(f"%{n}" for n in range(registers))}}}, %{registers}, %{registers + 1}, '
         '1, 1, 1, 0, 0;" \\\n'
         f"""        : {", ".join(f'"+f"(sums[{n}])' for n in range(registers))} \\\n"""
-        '        : "l"(DESCRIBE_A(a)), "l"(DESCRIBE_B(b)) : "memory")'
+        '        : "l"(ROWS_AT(a)), "l"(COLUMNS_AT(b)) : "memory")'
     )
 
 
@@ -46,121 +50,172 @@ def generate(matrices: Matrices, dtype: np.dtype, tiling: Staged, target: Target
     return _Staged(matrices, dtype, tiling, target).kernels()
 
 
+class _Place(NamedTuple):
+    """Where a tile lies."""
+
+    at: dict[Symbol, Size]
+    top: Size
+    left: Size
+    first_turn: Size
+    weights: Size
+    # The rows that this work-item copies.
+    rows: list[dict[Symbol, Size]]
+
+
 class _Staged:
     def __init__(self, matrices: Matrices, dtype: np.dtype, tiling: Staged, target: Target) -> None:
         self.matrices, self.dtype, self.tiling, self.warps = matrices, dtype, tiling, tiling.warps
-        self.code = code = GpuPrinter(target, matrices.step.store)
-        warps = tiling.warps
-        self.grid, block, panel = matrices.grid(warps.height, warps.width)
+        self.code = GpuPrinter(target, matrices.step.store)
+        self.grid, self.block, self.panel = matrices.grid(self.warps.height, self.warps.width)
         self.turns = ceil_div(matrices.depth, STAGE * tiling.parts)
-        fragment, column = warps.column_digits()
-        all_turns = self.turns * tiling.parts
-        outer = [("n", panel.extent, warps.width), ("k", all_turns, STAGE)]
-        self.packed, matrix = matrices.pack([*outer, *fragment, ("k", 8, 8), *column, ("k", 8, 1)], dtype)
-        self.at = at = code.decode_tile(self.grid)
-        self.top, left = at[block] * warps.height, at[panel] * warps.width
-        self.first_turn = at[matrices.part] * self.turns
-        self.panel_start = matrix + at[panel] * all_turns * STAGE * warps.width
-        self.sums = Fragments(
-            code, warps, lambda row, n, width: matrices.outputs(code, self.top + row, left + n, width)
+        fragment, column = self.warps.column_digits()
+        outer = [("n", self.panel.extent, self.warps.width), ("k", self.turns * tiling.parts, STAGE)]
+        self.packed, self.matrix = matrices.pack(
+            [*outer, *fragment, ("k", 8, 8), *column, ("k", 8, 1)], dtype
         )
         self.asynchronous = "wgmma" in target.features
+        self.refills = not (isinstance(self.turns, int) and self.turns <= tiling.stages)
+        self.ahead = tiling.stages - 1 - tiling.overlapped if self.refills else int(self.turns)
 
     def kernels(self) -> list[Kernel]:
-        code, tiling, step = self.code, self.tiling, self.matrices.step
-        whole = isinstance(self.turns, int) and self.turns <= tiling.stages
-        ahead = int(self.turns) if whole else tiling.stages - 1 - tiling.overlapped
-        early_weights = self.packed.contents is not None and tiling.small
-        with code.bind(self.at):
-            rows = [
-                code.locate("row", self.top + first + code.thread // 8, step.rows)[0]
-                for first in range(0, self.warps.height, code.target.threads // 8)
-            ]
-            for turn in range(ahead if early_weights else 0):
-                with code.when([(turn, self.turns)]):
-                    self._copy_weights(turn, turn)
-            early = self.sums.spots()[: BATCH if self.sums.count <= 64 // tiling.resident else 0]
-            code.preload(step.store, early if tiling.small else [], weights=True)
-            code.line(WAIT)
-            for turn in range(ahead):
-                with code.when([(turn, self.turns)]):
-                    self._copy_rows(rows, turn, turn)
-                    if not early_weights:
-                        self._copy_weights(turn, turn)
-                code.line("COMMIT_COPIES;")
-            code.preload(step.store, early, weights=False)
-            with code.loop("turn", self.turns, unroll=1) as now:
-                code.line(f"AWAIT_COPIES({ahead - 1});")
-                code.line(f"{'PUBLISH_COPIES; ' * self.asynchronous}{BARRIER}")
-                stage = "stage"
-                code.line(f"local char *stage = {self._stage(now % tiling.stages)};")
-                if self.asynchronous:
-                    self._start_products(stage)
-                if not whole:
-                    with code.when([(now + ahead, self.turns)]):
-                        slot = code.integer("slot", (now + ahead) % tiling.stages, tiling.stages)
-                        self._copy_rows(rows, now + ahead, slot)
-                        self._copy_weights(now + ahead, slot)
-                code.line("COMMIT_COPIES;")
-                if self.asynchronous:
-                    code.line(f"AWAIT_PRODUCTS({int(tiling.overlapped)});")
-                else:
-                    self._multiply(stage)
-            if self.asynchronous:
-                code.line(f"AWAIT_PRODUCTS(0); PIN(sums, {self.sums.count});")
-            self.sums.finish(step.total, step.store)
+        code, tiling, tiles = self.code, self.tiling, count(self.grid)
+        step, groups = self.matrices.step, code.target.units * tiling.resident
+        tile = Symbol("tile", 0, tiles).size
+        if tiling.small or estimate(tiles) <= groups or not PERSIST:
+            self._only_tile(self._place(tile))
+        else:
+            # A group works through many tiles, and starts the copies of each before the last one's epilogue.
+            if not isinstance(tiles, int):
+                code.line(f"if (tile >= {code.text(tiles)}) return;")
+            with code.block():
+                self._fill(self._place(tile))
+            with code.loop("item", tiles, tile, groups, unroll=1) as item:
+                place = self._place(item)
+                with code.bind(place.at):
+                    sums = self._sums(place)
+                    self._accumulate(place, sums)
+                    with code.when([(item + groups, tiles)]):
+                        code.line(BARRIER)
+                        self._fill(self._place(code.integer("next", item + groups, tiles)))
+                    sums.finish(step.total, step.store)
+            tiles = groups
         label = self.matrices.label(f"staged {self.warps.height}x{self.warps.width}*{tiling.stages}")
-        main = code.finished(label, count(self.grid), tiling.local_bytes, tiling.resident, tiling.small)
+        main = code.finished(label, tiles, tiling.local_bytes, tiling.resident, tiling.small)
         return self.matrices.kernels(code, main)
 
-    def _stage(self, slot: Size, offset: Size = 0) -> str:
-        return (
-            f"shared + {self.code.text(slot * (self.warps.height + self.warps.width) * ROW_BYTES + offset)}"
-        )
+    def _place(self, tile: Size) -> _Place:
+        code, matrices, warps = self.code, self.matrices, self.warps
+        at = code.decode(tile, self.grid)
+        top, left = at[self.block] * warps.height, at[self.panel] * warps.width
+        weights = sizes.substitute(self.matrix, at) + left * self.turns * self.tiling.parts * STAGE
+        rows = [
+            {**at, **code.locate("row", top + first + code.thread // 8, matrices.step.rows)[0]}
+            for first in range(0, warps.height, code.target.threads // 8)
+        ]
+        return _Place(at, top, left, at[matrices.part] * self.turns, weights, rows)
 
-    def _copy_rows(self, rows: list[dict], turn: Size, slot: Size) -> None:
+    def _sums(self, place: _Place) -> Fragments:
+        def spots(row: Size, column: Size, width: int) -> list[Spot]:
+            return self.matrices.outputs(self.code, place.top + row, place.left + column, width)
+
+        return Fragments(self.code, self.warps, spots)
+
+    def _only_tile(self, place: _Place) -> None:
+        code, step, sums = self.code, self.matrices.step, self._sums(place)
+        early = self.packed.contents is not None and self.tiling.small
+        with code.bind(place.at):
+            for turn in range(self.ahead if early else 0):
+                with code.when([(turn, self.turns)]):
+                    self._copy_weights(place, turn, turn)
+            code.preload(step.store, sums.spots()[:BATCH] if early else [], weights=True)
+            code.line(WAIT)
+            self._fill(place, weights=not early)
+            self._accumulate(place, sums)
+            sums.finish(step.total, step.store)
+
+    def _fill(self, place: _Place, weights: bool = True) -> None:
+        """Start the copies of the first stages."""
+        for turn in range(self.ahead):
+            with self.code.when([(turn, self.turns)]):
+                self._copy_rows(place, turn, turn)
+                if weights:
+                    self._copy_weights(place, turn, turn)
+            self.code.line("COMMIT_COPIES;")
+
+    def _accumulate(self, place: _Place, sums: Fragments) -> None:
+        code, tiling, store = self.code, self.tiling, self.matrices.step.store
+        if sums.count <= 64 // tiling.resident:
+            code.preload(store, sums.spots()[:BATCH], weights=False)
+        elif PREFETCHES:
+            code.prefetch(store, sums.spots())
+        with code.loop("turn", self.turns, unroll=1) as now:
+            code.line(f"AWAIT_COPIES({self.ahead - 1});")
+            code.line(f"{'PUBLISH_COPIES; ' * self.asynchronous}{BARRIER}")
+            code.line(f"local char *stage = {self._stage(now % tiling.stages)};")
+            if self.asynchronous:
+                self._start_products()
+            if self.refills:
+                with code.when([(now + self.ahead, self.turns)]):
+                    slot = code.integer("slot", (now + self.ahead) % tiling.stages, tiling.stages)
+                    self._copy_rows(place, now + self.ahead, slot)
+                    self._copy_weights(place, now + self.ahead, slot)
+            code.line("COMMIT_COPIES;")
+            if self.asynchronous:
+                code.line(f"AWAIT_PRODUCTS({int(tiling.overlapped)});")
+            else:
+                self._multiply(sums)
+        if self.asynchronous:
+            code.line(f"AWAIT_PRODUCTS(0); PIN(sums, {sums.count});")
+
+    def _stage(self, slot: Size, offset: Size = 0) -> str:
+        size = (self.warps.height + self.warps.width) * ROW_BYTES
+        return f"shared + ({self.code.text(slot * size + offset)})"
+
+    def _copy_rows(self, place: _Place, turn: Size, slot: Size) -> None:
         code, piece, line = self.code, self.code.thread % 8, self.code.thread // 8
-        spot = self.matrices.depth_spot(code, (self.first_turn + turn) * STAGE + piece * 8, 8)
+        spot = self.matrices.depth_spot(code, (place.first_turn + turn) * STAGE + piece * 8, 8)
         swizzled = code.integer("piece", f"{code.text(piece)} ^ {code.text(line % 8)}", 8)
-        for n, row in enumerate(rows):
+        to = self._stage(slot, line * ROW_BYTES + swizzled * 16)
+        for n, row in enumerate(place.rows):
             with code.bind(row), code.visit(spot):
                 source = code.source(self.matrices.step.a, self.dtype)
             assert source is not None
-            to = self._stage(slot, (n * code.target.threads // 8 + line) * ROW_BYTES + swizzled * 16)
-            code.line(f"COPY({to}, {source[0]}, {' && '.join([*spot.tests, *source[1]]) or 1});")
+            inside = " && ".join([*spot.tests, *source[1]]) or 1
+            code.line(f"COPY({to}, {n * code.target.threads * 16}, {source[0]}, {inside});")
 
-    def _copy_weights(self, turn: Size, slot: Size) -> None:
+    def _copy_weights(self, place: _Place, turn: Size, slot: Size) -> None:
         code, pieces = self.code, self.warps.width * 8
-        start = code.index(self.panel_start) + (self.first_turn + turn) * pieces * 8
+        start = place.weights + (place.first_turn + turn) * pieces * 8
+        to = self._stage(slot, self.warps.height * ROW_BYTES + code.thread * 16)
         for first in range(0, pieces, code.target.threads):
-            piece = first + code.thread
-            with code.when([(piece, pieces)]):
-                to = self._stage(slot, self.warps.height * ROW_BYTES + piece * 16)
-                code.line(f"COPY({to}, {code.at(self.packed, start + piece * 8)}, 1);")
+            with code.when([(first + code.thread, pieces)]):
+                source = code.at(self.packed, start + (first + code.thread) * 8)
+                code.line(f"COPY({to}, {first * 16}, {source}, 1);")
 
-    def _weights(self, stage: str, offset: Size) -> str:
-        return f"{stage} + {self.code.text((self.warps.height + self.sums.first_fragment * 8) * ROW_BYTES + offset)}"
-
-    def _start_products(self, stage: str) -> None:
-        code, kind, width = self.code, NARROW[self.dtype], 8 * self.warps.n
-        name = f"WGMMA_{kind}_{width}"
-        emulated = f"#define {name}(sums, a, b) WGMMA({kind}, {width}, sums, a, b)"
-        code.helpers[name] = emulated if "emulated" in code.target.features else _wgmma(kind, width)
-        rows = self.sums.first_row // 64 * 64 * ROW_BYTES
+    def _start_products(self) -> None:
+        code, warps, kind = self.code, self.warps, NARROW[self.dtype]
+        name = f"WGMMA_{kind}_{8 * warps.n}"
+        emulated = f"#define {name}(sums, a, b) WGMMA({kind}, {8 * warps.n}, sums, a, b)"
+        code.helpers[name] = emulated if "emulated" in code.target.features else _wgmma(kind, 8 * warps.n)
+        half = code.text(code.thread // 128)
+        rows = f"{half} * {64 * ROW_BYTES}" if warps.columns == 1 else 0
+        columns = f"{half} * {8 * warps.n * ROW_BYTES}" if warps.columns == 2 else 0
+        code.line(f"const uint a = DESCRIBE(stage + {rows});")
+        code.line(f"const uint b = DESCRIBE(stage + {warps.height * ROW_BYTES} + {columns});")
         code.line("BEGIN_PRODUCTS;")
         for n in range(STAGE // 16):
-            code.line(f"{name}(sums, {stage} + {code.text(rows + n * 32)}, {self._weights(stage, n * 256)});")
+            code.line(f"{name}(sums, a + {2 * n}, b + {16 * n});")
         code.line("COMMIT_PRODUCTS;")
 
-    def _multiply(self, stage: str) -> None:
-        code, warps, lane = self.code, self.warps, self.sums.lane
+    def _multiply(self, sums: Fragments) -> None:
+        code, warps, lane = self.code, self.warps, sums.lane
         code.line(f"uint4 rows[{warps.m}], columns[{warps.n}];")
         for n in range(STAGE // 16):
             if n % 2 == 0:
-                columns = self._weights(stage, n * 256 + lane * 16)
-                code.line(f"LOAD_MATRICES(columns, {warps.n}, {columns}, {8 * ROW_BYTES});")
-            row = code.text((self.sums.first_row + lane % 16) * ROW_BYTES)
+                start = code.text((warps.height + sums.first_fragment * 8) * ROW_BYTES + n * 256 + lane * 16)
+                code.line(f"LOAD_MATRICES(columns, {warps.n}, stage + {start}, {8 * ROW_BYTES});")
+            row = code.text((sums.first_row + lane % 16) * ROW_BYTES)
             piece = f"(({code.text(2 * n + lane // 16)}) ^ {code.text(lane % 8)})"
-            code.line(f"LOAD_MATRICES(rows, {warps.m}, {stage} + {row} + {piece} * 16, {16 * ROW_BYTES});")
+            code.line(f"LOAD_MATRICES(rows, {warps.m}, stage + {row} + {piece} * 16, {16 * ROW_BYTES});")
             b = [f"columns[{j}].{'zw' if n % 2 else 'xy'}" for j in range(warps.n)]
             multiply_fragments(code, self.dtype, "sums", [f"rows[{i}]" for i in range(warps.m)], b)

@@ -180,7 +180,7 @@ def _cycles(shape: Shape, tiling: Direct | Staged, target: Target) -> float:
         )
     waves = ceil_div(tiles, target.units)
     exposed = (600 + latency) / min(tiling.resident, waves) ** 2
-    return 4000 + waves * (busy + exposed) + (6000 + tiles * area / (3 * target.units)) * (tiling.parts > 1)
+    return shape.siblings * (5000 + waves * (busy + exposed)) + (6000 + tiles * area / (3 * target.units)) * (tiling.parts > 1)
 
 
 @functools.lru_cache(1024)
