@@ -39,6 +39,12 @@ def check_against_schema(node: Node, attribute_types: Mapping[str, int], schema:
         if not least <= count <= most:
             span = least if least == most else f"{least} to {most}" if most < 1000 else f"at least {least}"
             raise ModelError(f"{node} has {count} {noun}, but at opset {node.opset} it takes {span}.")
+    for position in (n for n, value in enumerate(node.inputs) if value is None):
+        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        # Exporters leave out Resize's roi and scales even at opset 11, which asks for empty tensors.
+        forgiven = node.op == "Resize" and position > 0
+        if formal.option != OpSchema.FormalParameterOption.Optional and not forgiven:
+            raise ModelError(f"{node} leaves out its input {formal.name!r}, which it needs.")
     known = attribute_schemas(schema)
     for name, given in attribute_types.items():
         if name not in known:

@@ -205,7 +205,10 @@ def detached(results: Sequence[Any], owners: set[int]) -> list[Any]:
             while (base := getattr(owner, "base", None)) is not None:
                 owner = base
             if id(owner) in owners or not x.flags.carray:
-                x = x.copy()
+                try:
+                    x = x.copy()
+                except MemoryError as error:
+                    raise LimitError(f"An output is larger than this machine can hold: {error}.") from error
             owners.add(id(owner))
         elif isinstance(x, list):
             x = detached(x, owners)

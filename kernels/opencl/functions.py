@@ -61,6 +61,7 @@ _ANY = {
     "multiply": "{0} * {1}",
     "multiply_add": "{0} * {1} + {2}",
     "negative": "-{0}",
+    "second": "{1}",
     # The second operand of these two is never NaN.
     "at_least": "{0} < {1} ? {1} : {0}",
     "at_most": "{0} > {1} ? {1} : {0}",

@@ -132,7 +132,8 @@ def _interpolate(
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
 ) -> Array:
-    shrink = min(axis.scale or int(axis.new) / int(axis.old), 1) or 1 if antialias else 1
+    # An empty result may come of any tiny scale, whose filter would have no end.
+    shrink = min(axis.scale or int(axis.new) / int(axis.old), 1) if antialias and axis.new else 1
     reach = math.ceil(SUPPORTS[mode] / shrink)
     taps = [np.floor(coordinates) + offset for offset in range(1 - reach, reach + 1)]
     weights = [_filter(mode, abs(tap - coordinates) * shrink, cubic_coeff_a) for tap in taps]

@@ -24,6 +24,8 @@ from onnx_exec.kernels.opencl.expr import (
     UserCall,
     cast,
     guarded,
+    indirects,
+    walk,
 )
 
 _ON_POSITIONS: dict[str, Callable[[Any, Any], Size]] = {
@@ -140,7 +142,14 @@ class Elements:
         x, *indices = operands(node)
         axis, shape = node.attrs["axis"], shape_of(x)
         end = len(index) - (len(shape) - axis - len(indices))
-        return self.at(x, (*index[:axis], *self.picked(indices, index[axis:end], shape[axis:]), *index[end:]))
+        picked = self.picked(indices, index[axis:end], shape[axis:])
+        element = self.at(x, (*index[:axis], *picked, *index[end:]))
+        # An index is checked even where the element does not depend on it, as in a table of one row.
+        used = {symbol for part in walk(element) for at in part.indices for symbol in indirects(at)}
+        for at in picked:
+            if not used.issuperset(indirects(at)):
+                element = Call("second", [Position(at), element])
+        return element
 
     def _reduce(self, node: Node, index: Index) -> Expr:
         (x,) = operands(node)

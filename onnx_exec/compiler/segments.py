@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx_exec.compiler.signature import Signature, Slot
+from onnx_exec.errors import ModelError
 from onnx_exec.interpreter.walk import Environment, Interpreter
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Graph, Node, Value
@@ -96,14 +97,25 @@ class Tracer:
         self._history: list[dict[Slot, int]] = []
 
     def trace(self, env: Environment) -> Trace:
-        while (trace := self._attempt(env)) is None:
-            pass
+        try:
+            trace = self._trace(env, self._history)
+        except ModelError:
+            # An operator may need plain numbers for its parameters, or at last for its sizes too.
+            try:
+                trace = self._trace(env, [_shapes_only(call) for call in self._history])
+            except ModelError:
+                trace = self._trace(env, [])
         self._history = [*self._history[:1], *self._history[1:][-7:], trace.signature.numbers]
         return trace
 
-    def _attempt(self, env: Environment) -> Trace | None:
+    def _trace(self, env: Environment, history: list[dict[Slot, int]]) -> Trace:
+        while (trace := self._attempt(env, Signature(history))) is None:
+            pass
+        return trace
+
+    def _attempt(self, env: Environment, signature: Signature) -> Trace | None:
         """None if it turned out that more inputs have to be read."""
-        signature, interpreter = Signature(self._history), _Marking(self.target)
+        interpreter = _Marking(self.target)
         traced: Environment = {}
         inputs: dict[Value, Tensor] = {}
         end, reason = self.start, ""
@@ -130,6 +142,10 @@ class Tracer:
         return Trace(
             end, reason, signature, {value: x for value, x in inputs.items() if id(x) in used}, results
         )
+
+
+def _shapes_only(numbers: dict[Slot, int]) -> dict[Slot, int]:
+    return {(value, position): number for (value, position), number in numbers.items() if position >= 0}
 
 
 def _readable_sources(needed: Tensor, inputs: Mapping[Value, Tensor]) -> list[Value]:

@@ -16,7 +16,7 @@ from onnx_exec.ir.tensor import Tensor
 
 # Sizes of 0 and 1 broadcast and vanish, so a symbol never stands for them.
 LEAST_SYMBOL = 2
-# An input, and the position of a number in its description.
+# An input, and the position of a number in its description: an axis, or below zero an element.
 Slot = tuple[Value, int]
 
 

@@ -121,6 +121,8 @@ class _Folder:
         before, after, perm = self._shape(node.inputs[0]), self._shape(node.output), node.attrs.get("perm")
         if before is None or after is None or perm is None or node.opset < 5:
             return None
+        if sorted(perm) != list(range(len(before))):
+            return None
         moved = [axis for axis in perm if not same(before[axis], 1)]
         return self._reshape(required(node), after, None, editor) if moved == sorted(moved) else None
 

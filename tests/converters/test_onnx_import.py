@@ -104,6 +104,7 @@ def test_long_chain_in_reverse_order():
         ("x = Constant <value_float = 1.0> () y = Abs(x)", "defines 'x' a second time"),
         ("z = Neg(x)", "output list .* needs 'y'"),
         ("y = Add(x)", "Add node 'y' has 1 inputs, but at opset 18 it takes 2"),
+        ('y = Add(x, "")', "Add node 'y' leaves out its input 'B'"),
         ("y, z = Neg(x)", "Neg node 'y' has 2 outputs"),
         ("y = Elu <beta = 1.0> (x)", "Elu node 'y' has an attribute 'beta'.*It takes: alpha"),
         ('y = Elu <alpha = "one"> (x)', "'alpha' of type STRING, but it must be FLOAT"),

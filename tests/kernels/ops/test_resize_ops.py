@@ -44,6 +44,11 @@ def test_integers_round_and_saturate(device):
     check_nodes('y = Resize<mode="cubic">(x, "", twice)', {"x": x}, device, [want], twice=floats(2))
 
 
+def test_an_empty_result_needs_no_filter(device):
+    nodes = 'y = Resize<mode="linear", antialias=1>(x, "", tiny)'
+    check_nodes(nodes, {"x": normal(4)}, device, [floats()], tiny=floats(1e-30))
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
