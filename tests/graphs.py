@@ -22,11 +22,15 @@ def normal(*shape, seed=0, scale=1.0, dtype=np.float32):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape) * scale).astype(dtype)
 
 
-def reference(model, feeds):
+def reference_session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def reference(model, feeds):
+    return reference_session(model).run(None, feeds)
 
 
 def assert_same(got, want, rtol=1e-4, atol=1e-5):

@@ -29,13 +29,6 @@ def run(cases, device):
     return results
 
 
-@pytest.fixture
-def opencl(device):
-    if device.kind == "numpy":
-        pytest.skip("NumPy runs the whole suite")
-    return device
-
-
 def test_node_and_simple_cases_on_numpy():
     results = run(conformance.cases(["node", "simple"]), select("numpy"))
     assert set(KNOWN_FAILURES) <= {result.name for result in results}
