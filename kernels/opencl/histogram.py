@@ -66,7 +66,7 @@ class _Parts:
         if load := expr.heaviest_load(expr.indirects(self.address)[0].source):
             self.axes.sort(key=lambda axis: -expr.spread(load.address, axis))
 
-    def _divide(self, extent: Size, share: int) -> None:
+    def _divide(self, extent: Size, share: Size) -> None:
         self.part = Axis("part", ceil_div(extent, share))
         self.partial = Buffer(self.added.dtype, self.part.extent * self.bins)
 
@@ -107,10 +107,12 @@ class _Parts:
             code.line(f"bins[{code.text(at)}] = 0;")
         code.line(BARRIER)
         first, stop = tile * GROUP_SHARE, sizes.minimum((tile + 1) * GROUP_SHARE, total)
-        with code.loop("update", stop, first + thread, threads, total) as at:
-            with code.bind(code.decode(at, self.axes)):
-                place = code.text(code.index(self.address))
-                code.line(f"atomic_add(bins + {place}, {code.value(self.added).text});")
+        with (
+            code.loop("update", stop, first + thread, threads, total) as at,
+            code.bind(code.decode(at, self.axes)),
+        ):
+            place = code.text(code.index(self.address))
+            code.line(f"atomic_add(bins + {place}, {code.value(self.added).text});")
         code.line(BARRIER)
         with code.loop("bin", self.bins, thread, threads) as at:
             code.write(self.partial, tile * self.bins + at, Printed(f"bins[{code.text(at)}]"))

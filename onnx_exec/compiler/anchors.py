@@ -162,7 +162,9 @@ def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     total, narrow = _total(node, [image, group, column, *spatial]), _narrow(elements, x, w)
 
     def finish(store: Store) -> list[Step]:
-        step = Product([group], [image, *spatial], column, [*taps, channel], a, b, total, store, narrow, whole)
+        step = Product(
+            [group], [image, *spatial], column, [*taps, channel], a, b, total, store, narrow, whole
+        )
         return (windows.unrolled(step) if unrolls else None) or [*before, step]
 
     return Anchor((image.index, filter_, *index_of(spatial)), _channels_last(len(shape)), total, finish)

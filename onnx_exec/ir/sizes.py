@@ -117,14 +117,14 @@ def _arithmetic(
     """An operator and its reflection: exact on integers, and pinning the size for anything else."""
 
     def forward(self: Sym, other: Any) -> Any:
-        if exact and isinstance(other, Sym | int | np.integer):
+        if exact and isinstance(other, (Sym, int, np.integer)):
             return exact(self, other if isinstance(other, Sym) else int(other))
         if getattr(other, "traced", False):
             return NotImplemented
         return pinned(int(self), other)
 
     def reflected(self: Sym, other: Any) -> Any:
-        if exact and isinstance(other, int | np.integer):
+        if exact and isinstance(other, (int, np.integer)):
             return exact(int(other), self)
         return pinned(other, int(self))
 
@@ -142,13 +142,17 @@ def polynomial(coefficients: Mapping[Monomial, int]) -> Size:
 
 
 def _add(left: Size, right: Size, sign: int = 1) -> Size:
-    total = dict(terms(left))
+    total = terms(left).copy()
     for monomial, factor in terms(right).items():
-        total[monomial] = total.get(monomial, 0) + sign * factor
-    return polynomial(total)
+        if factor := total.pop(monomial, 0) + sign * factor:
+            total[monomial] = factor
+    return Sym(total) if any(total) else total.get((), 0)
 
 
 def _multiply(left: Size, right: Size) -> Size:
+    sym, number = (right, left) if isinstance(left, int) else (left, right)
+    if isinstance(sym, Sym) and isinstance(number, int) and number:
+        return sym if number == 1 else Sym({monomial: f * number for monomial, f in sym.terms.items()})
     total: dict[Monomial, int] = {}
     for first, a in terms(left).items():
         for second, b in terms(right).items():
@@ -424,22 +428,25 @@ def product(sizes: Iterable[Any]) -> Size:
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """The size with some symbols replaced, and simplified again."""
-    if symbols(size).isdisjoint(values):
+    if values.keys().isdisjoint(symbols(size)):
         return size
-    total: Size = 0
+    total: dict[Monomial, int] = {}
     for monomial, factor in terms(size).items():
-        part: Size = factor
+        part: Size = 1
         for atom in monomial:
-            if atom.symbols.isdisjoint(values):
-                part *= Sym({(atom,): 1})
-            elif isinstance(atom, Term):
-                apply = {"min": minimum, "max": maximum}.get(atom.kind, _APPLY[atom.kind])
-                part *= apply(substitute(atom.left, values), substitute(atom.right, values))
-            else:
-                assert isinstance(atom, Symbol)
-                part *= values[atom]
-        total += part
-    return total
+            replaced = values.get(atom) if isinstance(atom, Symbol) else _substitute_term(atom, values)
+            replaced = Sym({(atom,): 1}) if replaced is None else replaced
+            part = replaced if len(monomial) == 1 else part * replaced
+        for new, scale in terms(part).items():
+            total[new] = total.get(new, 0) + factor * scale
+    return polynomial(total)
+
+
+def _substitute_term(term: Atom, values: Mapping[Symbol, Size]) -> Size | None:
+    if not isinstance(term, Term) or term.symbols.isdisjoint(values):
+        return None
+    apply = {"min": minimum, "max": maximum}.get(term.kind, _APPLY[term.kind])
+    return apply(substitute(term.left, values), substitute(term.right, values))
 
 
 def evaluator(sizes: Iterable[Size], names: Iterable[Symbol]) -> Callable[..., list[int]]:

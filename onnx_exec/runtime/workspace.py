@@ -1,6 +1,7 @@
 """The device memory that a session's plans share: one copy of the weights, and one arena."""
 
 import hashlib
+import mmap
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
@@ -48,6 +49,16 @@ def _key(buffer: Buffer) -> Hashable:
     else:
         identity = source.ctypes.data, source.strides
     return identity, source.shape, source.dtype, buffer.dtype, buffer.contents.packing
+
+
+def _drop_file_pages(array: np.ndarray) -> None:
+    """If the array maps a file, stop holding that in memory. It is read again if it is needed."""
+    owner: Any = array
+    while owner is not None and not isinstance(owner, mmap.mmap):
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    # A writable map may hold changes that its file lacks.
+    if owner is not None and hasattr(mmap, "MADV_DONTNEED") and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 class Workspace:
@@ -98,6 +109,7 @@ class Workspace:
                 contents.pack(contents.source, out)
             else:
                 out.reshape(contents.source.shape)[...] = contents.source
+            _drop_file_pages(contents.source)
             placed[key] = Placed(block, offset, None if contents.source.flags.writeable else contents.source)
             offset += aligned(buffer.nbytes)
         if staging is not block.memory:

@@ -44,8 +44,8 @@ def generate(step: Product, target: Target) -> list[Kernel]:
 
     def compute(pixel: Size, width: int) -> None:
         for n in range(int(column.extent)):
-            plane, offset = ({}, n * width) if line.interleaved else ({column: n}, 0)
-            with code.bind(plane), line.vector(code, pixel * line.channels, offset, width):
+            offset = n * width if line.interleaved else 0
+            with code.bind({column: n}), line.vector(code, pixel * line.channels, offset, width):
                 code.store(store)
 
     with loops.items(code, order, per_tile):

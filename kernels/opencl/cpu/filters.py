@@ -184,7 +184,7 @@ class _Filter:
         return Call("multiply", [element, line.weights(inside.args[1], step.taps)])
 
     def _runs(self, line: Line, x: Axis) -> Iterator[Size]:
-        """A loop over the first elements of a line's runs. The last run is moved back to end with the line."""
+        """A loop over the first elements of a line's runs. The last is moved back to end with the line."""
         code, pixels = self.code, _run_pixels(line, self.target)
         with code.loop("run", ceil_div(x.extent, pixels)) as run:
             last = x.extent - pixels
