@@ -99,3 +99,10 @@ def test_random_graphs_keep_their_results_and_gain_no_transposes(seed):
     kind = "float[3, 3, 3, 3]"
     text = f"g ({kind} v0) => ({kind} v14, {kind} v9) {{ {' '.join(lines)} }}"
     assert simplified(parse(text, row=normal(3), axis=1))["Transpose"] <= text.count("Transpose")
+
+
+def test_transposes_round_a_pooled_gate_leave_no_reshapes():
+    text = f"""g (float[2, 4, 5, 6] x) => (float[2, 4, 5, 6] y) {{
+        pooled = GlobalAveragePool(x)  p = {LAST}(pooled)  gate = Sigmoid(p)
+        a = {LAST}(x)  b = Mul(a, gate)  y = {FIRST}(b) }}"""
+    assert simplified(parse(text)) == counted("GlobalAveragePool Sigmoid Mul")
