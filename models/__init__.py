@@ -26,11 +26,8 @@ def inputs(name: str, batch: int = 1, **sizes: Size) -> dict[str, np.ndarray]:
 
 
 def relative_error(got: ArrayLike, want: ArrayLike) -> float:
-    """The L2 norm of the difference over that of `want`. Unequal shapes are an error, never broadcast."""
-    actual, expected = np.asarray(got, np.float64), np.asarray(want, np.float64)
-    if actual.shape != expected.shape:
-        raise ValueError(f"got shape {actual.shape}, want {expected.shape}")
-    scale = max(float(np.linalg.norm(expected.ravel())), 1e-30)
-    error = float(np.linalg.norm((actual - expected).ravel())) / scale
-    # NaN would slip through max() over several outputs.
-    return np.inf if np.isnan(error) else error
+    """The relative L2 error of one array, as `onnx_exec.accuracy` defines it."""
+    # The exporters import this package in an environment that lacks what onnx_exec needs.
+    from onnx_exec import accuracy
+
+    return accuracy.relative_error(got, np.asarray(want))

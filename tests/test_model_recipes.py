@@ -54,8 +54,7 @@ def test_relative_error():
     assert models.relative_error([3, 5], [3, 4]) == pytest.approx(0.2)
     assert models.relative_error([0], [0]) == 0
     assert models.relative_error([np.nan], [1]) == np.inf
-    with pytest.raises(ValueError, match="shape"):
-        models.relative_error([[1, 2]], [1, 2])
+    assert models.relative_error([[1, 2]], [1, 2]) == np.inf
 
 
 @pytest.mark.slow
