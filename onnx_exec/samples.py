@@ -77,6 +77,11 @@ def resolve_shapes(
     return known, {**sizes, **named_sizes(known)}
 
 
+def with_sizes(value: Value, sizes: Mapping[str, int]) -> tuple[Dim, ...] | None:
+    """The declared shape, with numbers for those of its named sizes that are known."""
+    return value.shape and tuple(sizes.get(n, n) if isinstance(n, str) else n for n in value.shape)
+
+
 def _choose(declared: Sequence[Dim], sizes: dict[str, int]) -> tuple[int, ...]:
     shape = []
     for axis, size in enumerate(declared):

@@ -1,4 +1,4 @@
-"""The examples of the Python and command-line pages, run as they are written."""
+"""The examples of the Python, image and command-line pages, run as they are written."""
 
 import re
 from pathlib import Path
@@ -25,12 +25,15 @@ def files(tmp_path, monkeypatch):
         peak = GlobalMaxPool(input)  scores = Flatten(peak) }"""
     onnx.save(parse(text), "model.onnx")
     Image.new("RGB", (40, 30), "blue").save("photo.jpg")
+    Path("photos/blue").mkdir(parents=True)
+    Path("photos/blue/sky.jpg").hardlink_to("photo.jpg")
     Path("labels.txt").write_text("red\ngreen\nblue\n")
     np.save("x.npy", np.ones((1, 3, 224, 224), np.float32))
 
 
-def test_python_page(capsys):
-    exec(examples("python.md", "python"), {})
+@pytest.mark.parametrize("page", ["python.md", "vision.md"])
+def test_python_pages(page, capsys):
+    exec(examples(page, "python"), {})
     assert "[Prediction(class_index=2, label='blue'" in capsys.readouterr().out
 
 

@@ -17,6 +17,7 @@ from onnx_exec.cli.display import printable
 from onnx_exec.cli.inspect import inspect
 from onnx_exec.cli.profile import profile
 from onnx_exec.cli.run import run
+from onnx_exec.cli.validate import validate
 from onnx_exec.errors import Error
 
 COMMANDS = (
@@ -26,6 +27,7 @@ COMMANDS = (
     profile,
     bench,
     compare,
+    validate,
     devices,
     conformance,
 )

@@ -6,11 +6,24 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from onnx_exec import vision
+from onnx_exec.errors import InputError
 from onnx_exec.input_files import read_inputs
 from onnx_exec.ir.dtypes import FLOAT32
-from onnx_exec.ir.graph import Graph, Value
+from onnx_exec.ir.graph import Model, Value
 from onnx_exec.samples import sample_inputs
+from onnx_exec.vision.images import load_image
+from onnx_exec.vision.preprocessing import add_preprocessing, preprocess, preset_for, settled_shape
+from onnx_exec.vision.presets import as_preset
+
+
+def checked_preset(text: str | None) -> str | None:
+    try:
+        if text is not None:
+            as_preset(text)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from error
+    return text
+
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="An .onnx or .tflite file, or hf://owner/repo/file.")
@@ -36,7 +49,15 @@ ShapeOption = Annotated[
     ),
 ]
 PreprocessOption = Annotated[
-    Literal["torch", "tensorflow", "caffe"], typer.Option(help="How images are scaled and normalised.")
+    str,
+    typer.Option(
+        metavar="PRESET",
+        callback=checked_preset,
+        help="How images are normalised: torch, tensorflow or caffe, with any values, as in torch:mean=0.5.",
+    ),
+]
+BatchOption = Annotated[
+    int | None, typer.Option(min=1, help="The images of a folder in one call, if the model leaves that open.")
 ]
 SeedOption = Annotated[int, typer.Option(min=0, help="Seeds the generated inputs and the random operators.")]
 FuseOption = Annotated[bool, typer.Option(help="Fuse operators into larger kernels.")]
@@ -55,22 +76,26 @@ def parse_shapes(texts: list[str] | None) -> dict[str, tuple[int, ...]]:
 
 
 def gather_feeds(
-    graph: Graph, inputs: list[str] | None, shapes: list[str] | None, preset: str, seed: int
+    model: Model,
+    inputs: list[str] | None,
+    shapes: list[str] | None,
+    preset: str,
+    seed: int,
+    as_pixels: bool = False,
 ) -> dict[str, Any]:
-    """The feeds in the files given or, with no files, generated ones. The two are never mixed."""
+    """The feeds in the files given or, with no files, generated ones. The two are never mixed.
+
+    With `as_pixels`, images stay uint8, and the model is changed to preprocess them.
+    """
     wanted = parse_shapes(shapes)
     if not inputs:
-        return sample_inputs(graph, wanted, seed=seed)
+        return sample_inputs(model.graph, wanted, seed=seed)
+    settled = {value: settled_shape(model, value, wanted) for value in model.graph.inputs}
 
     def read_image(path: Path, value: Value) -> Any:
-        declared = [
-            wanted.get(size, [size])[0] if isinstance(size, str) else size for size in value.shape or ()
-        ]
-        return vision.preprocess(
-            vision.load_image(path),
-            preset,
-            wanted.get(value.name, declared),
-            FLOAT32 if value.dtype is None else value.dtype,
-        )
+        if as_pixels:
+            return add_preprocessing(model, preset, value.name, settled[value]).read(path)[None]
+        dtype = FLOAT32 if value.dtype is None else value.dtype
+        return preprocess(load_image(path), preset_for(model, value, preset), settled[value] or (), dtype)
 
-    return read_inputs(inputs, graph, read_image)
+    return read_inputs(inputs, model.graph, read_image)

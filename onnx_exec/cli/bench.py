@@ -37,7 +37,7 @@ def bench(
     loaded = load_model(model)
     session = InferenceSession(loaded, device, precision, fuse=fuse, pack=pack, seed=seed)
     load_seconds = time.perf_counter() - start
-    feeds = arguments.gather_feeds(loaded.graph, inputs, shape, preprocess, seed)
+    feeds = arguments.gather_feeds(loaded, inputs, shape, preprocess, seed)
     call = partial(session.run, None, feeds)
     _, first_seconds = timing.first_call(call)
     timing.repeat(call, warmup)

@@ -34,7 +34,7 @@ def compare(
     if against == "onnxruntime" and against_precision:
         raise typer.BadParameter("onnxruntime runs the model's own types.", param_hint="--against-precision")
     loaded = load_model(model)
-    feeds = arguments.gather_feeds(loaded.graph, inputs, shape, preprocess, seed)
+    feeds = arguments.gather_feeds(loaded, inputs, shape, preprocess, seed)
     if tolerance is None:
         declared = (
             name for name, dtype in PRECISIONS.items() if any(v.dtype == dtype for v in loaded.outputs)

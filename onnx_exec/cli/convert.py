@@ -11,7 +11,7 @@ from onnx_exec.cli import arguments
 from onnx_exec.cli.display import print_json, print_table, printable, say
 from onnx_exec.conversion.pipeline import Conversion
 from onnx_exec.conversion.report import Report
-from onnx_exec.conversion.settings import Settings
+from onnx_exec.conversion.settings import Settings, preprocessing_edits
 from onnx_exec.converters.onnx_export import MAX_EMBEDDED_BYTES, save_model
 from onnx_exec.errors import ConversionError
 
@@ -29,6 +29,17 @@ def convert(
         Literal["nchw", "nhwc"] | None, typer.Option(help="For the image inputs and outputs.")
     ] = None,
     shape: arguments.ShapeOption = None,
+    preprocess: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PRESET",
+            callback=arguments.checked_preset,
+            help="Take uint8 RGB pixels, and normalise them in the model: torch, tensorflow or caffe.",
+        ),
+    ] = None,
+    preprocess_input: Annotated[
+        Names, typer.Option(metavar="NAME", help="The input to preprocess, if several could be images.")
+    ] = None,
     opset: Annotated[int | None, typer.Option(help="The ONNX opset to write.")] = None,
     from_value: Annotated[
         Names, typer.Option("--from", metavar="NAME", help="Cut: this value becomes an input.")
@@ -53,12 +64,14 @@ def convert(
 ) -> None:
     """Simplify an ONNX or TFLite model, change its precision, layout or shapes, and check the result."""
     shapes = arguments.parse_shapes(shape)
+    edits = preprocessing_edits(preprocess, preprocess_input or (), layout)
     settings = Settings(
-        precision, layout, shapes, opset, from_value or (), to_value or (), narrow_io, tolerance, check
+        precision, layout, shapes, opset, from_value or (), to_value or (), narrow_io, tolerance, check, edits
     )
     conversion = Conversion(model, settings)
-    graph, data_files, report = conversion.model.graph, conversion.model.data_files, conversion.report
-    conversion.finish([arguments.gather_feeds(graph, sample, None, sample_preprocess, 0)] if sample else [])
+    data_files, report = conversion.model.data_files, conversion.report
+    samples = [arguments.gather_feeds(conversion.model, sample, None, sample_preprocess, 0)] if sample else []
+    conversion.finish(samples)
     if as_json:
         print_json(asdict(report))
     else:

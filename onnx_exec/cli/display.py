@@ -3,18 +3,22 @@
 import json
 import logging
 import math
+import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from onnx_exec.errors import InputError
 from onnx_exec.ir import dtypes
 
 # Wide enough that no row is wrapped when the output goes to a file or a pipe.
@@ -50,6 +54,36 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], right: S
 
 def print_json(content: Any) -> None:
     print(json.dumps(_plain(content), indent=2))
+
+
+def json_line(content: Any) -> str:
+    return json.dumps(_plain(content))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` only once it is whole."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onnx-exec-") as folder:
+            yield Path(folder, path.name)
+            os.replace(Path(folder, path.name), path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Nothing was replaced.") from error
+
+
+def track(items: Iterable[Any], title: str, total: int, done: int = 0) -> Iterator[Any]:
+    """The items, with a bar if standard error is a terminal. Lines for that terminal appear above it."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns,
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        yield from bar.track(items, total, done, description=title)
 
 
 def _plain(item: Any) -> Any:

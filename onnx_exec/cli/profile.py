@@ -35,7 +35,7 @@ def profile(
 ) -> None:
     """Time each fused kernel and host step."""
     loaded = load_model(model)
-    feeds = arguments.gather_feeds(loaded.graph, inputs, shape, preprocess, seed)
+    feeds = arguments.gather_feeds(loaded, inputs, shape, preprocess, seed)
     session = InferenceSession(loaded, device, precision, fuse=fuse, pack=pack, seed=seed)
     call = partial(session.run, None, feeds)
     with compile_progress():

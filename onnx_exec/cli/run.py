@@ -1,8 +1,6 @@
 """`onnx-exec run`."""
 
-import os
 import statistics
-import tempfile
 import zipfile
 from functools import partial
 from pathlib import Path
@@ -13,13 +11,15 @@ import typer
 
 from onnx_exec import vision
 from onnx_exec.cli import arguments, timing
-from onnx_exec.cli.display import milliseconds, print_json, print_table, say
+from onnx_exec.cli.display import milliseconds, print_json, print_table, replacing, say
+from onnx_exec.cli.run_folder import SUFFIXES, run_folder
 from onnx_exec.converters.load import load_model
 from onnx_exec.errors import InputError
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Value
 from onnx_exec.ir.printer import format_type
 from onnx_exec.session import InferenceSession
+from onnx_exec.vision.labels import scores_among
 
 MAX_SHOWN = 8
 
@@ -33,8 +33,10 @@ def run(
     top: Annotated[int, typer.Option(min=1, help="How many classes to print.")] = 5,
     preprocess: arguments.PreprocessOption = "torch",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save the outputs to this .npz file.")
+        Path | None,
+        typer.Option("--output", "-o", help="Save the outputs as .npz, or a folder's as .csv or .jsonl."),
     ] = None,
+    batch: arguments.BatchOption = None,
     device: arguments.DeviceOption = None,
     precision: arguments.PrecisionOption = None,
     shape: arguments.ShapeOption = None,
@@ -46,15 +48,25 @@ def run(
     ] = False,
     as_json: arguments.JsonOption = False,
 ) -> None:
-    """Run a model, and print its outputs or its top classes."""
-    if output and output.suffix.lower() != ".npz":
-        raise typer.BadParameter("The file's name must end in .npz.", param_hint="--output")
+    """Run a model on its inputs or on a folder of images, and print its outputs or its top classes."""
+    folder = _folder_among(inputs or [], batch)
+    suffixes = (".jsonl",) if folder and as_json else SUFFIXES if folder else (".npz",)
+    if output and output.suffix.lower() not in suffixes:
+        raise typer.BadParameter(
+            f"The file's name must end in {' or '.join(suffixes)}.", param_hint="--output"
+        )
     class_names = None if labels is None else vision.load_labels(labels)
+    options: dict[str, Any] = {"fuse": fuse, "pack": pack, "check_finite": check_finite, "seed": seed}
+    if folder:
+        paths, shapes = vision.find_images(folder), arguments.parse_shapes(shape)
+        images = vision.ImageSession(
+            model, preprocess, device, precision, batch=batch, shapes=shapes, **options
+        )
+        as_lines = output.suffix.lower() == ".jsonl" if output else as_json
+        return run_folder(images, paths, class_names, top, output, as_lines)
     loaded = load_model(model)
-    feeds = arguments.gather_feeds(loaded.graph, inputs, shape, preprocess, seed)
-    session = InferenceSession(
-        loaded, device, precision, fuse=fuse, pack=pack, check_finite=check_finite, seed=seed
-    )
+    feeds = arguments.gather_feeds(loaded, inputs, shape, preprocess, seed, as_pixels=True)
+    session = InferenceSession(loaded, device, precision, **options)
     call = partial(session.run, None, feeds)
     results, first_seconds = timing.first_call(call)
     latency = statistics.median(timing.repeat(call, runs=5, seconds=0.5))
@@ -86,13 +98,23 @@ def run(
     say(f"latency: {milliseconds(latency)} (first run {milliseconds(first_seconds)})")
 
 
+def _folder_among(inputs: list[str], batch: int | None) -> Path | None:
+    folders = [Path(text) for text in inputs if Path(text).is_dir()]
+    if folders and len(inputs) > 1:
+        raise typer.BadParameter("A folder of images must be the only input.", param_hint="INPUT")
+    if batch and not folders:
+        raise typer.BadParameter("It is for a folder of images. Use --shape otherwise.", param_hint="--batch")
+    return folders[0] if folders else None
+
+
 def _classify(results: list[Any], labels: list[str], count: int) -> list[list[Any]]:
     """The top classes of each item of the batch, from the first output that has a score per label."""
-    tensors = [x for x in results if isinstance(x, np.ndarray) and x.size and x.dtype != dtypes.STRING]
-    batches = [x.reshape(len(x) if x.ndim > 1 else 1, -1) for x in tensors]
-    if not batches:
-        raise InputError("--labels needs an output that is a tensor of scores, and the model has none.")
-    scores = next((batch for batch in batches if batch.shape[1] == len(labels)), batches[0])
+    batches = [
+        x.reshape(len(x) if x.ndim > 1 else 1, -1) for x in results if isinstance(x, np.ndarray) and x.size
+    ]
+    first_rows = [batch[0] for batch in batches]
+    chosen = scores_among(first_rows, labels)
+    scores = next(batch for batch, row in zip(batches, first_rows) if row is chosen)
     return [vision.top_classes(row, labels, count) for row in scores]
 
 
@@ -108,16 +130,10 @@ def _summary(x: Any) -> tuple[str, str]:
 
 def _save(outputs: dict[str, Any], path: Path) -> None:
     """np.savez would mistake an output named "file" for its own argument, and pickle strings."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onnx-exec-") as folder:
-            draft = Path(folder, path.name)
-            with zipfile.ZipFile(draft, "w") as archive:
-                for name, x in outputs.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                        np.save(file, _storable(name, x), allow_pickle=False)
-            os.replace(draft, path)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}. Nothing was replaced.") from error
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, x in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, _storable(name, x), allow_pickle=False)
 
 
 def _storable(name: str, x: Any) -> np.ndarray:

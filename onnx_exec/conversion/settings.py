@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from onnx_exec.converters.onnx_schemas import NEWEST_OPSETS
 from onnx_exec.errors import InputError
@@ -46,3 +48,16 @@ class Settings:
             raise InputError(
                 f"Opset {self.opset!r} cannot be written here. Use one from {oldest} to {newest}."
             )
+
+
+def preprocessing_edits(
+    preset: Any, names: Sequence[str], layout: str | None
+) -> list[Callable[[Model], None]]:
+    """The edits that make the named inputs, or else the image input, take uint8 pixels."""
+    if isinstance(names, str) or (names and preset is None):
+        raise InputError("The inputs to preprocess are a list of names, and need a preset as well.")
+    if preset is None:
+        return []
+    from onnx_exec.vision.preprocessing import bake
+
+    return [partial(bake, preset=preset, names=names, layout=layout)]

@@ -10,7 +10,7 @@ from onnx_exec.errors import InputError
 from onnx_exec.interpreter.infer import infer
 from onnx_exec.ir.cleanup import remove_dead
 from onnx_exec.ir.graph import Model, Value
-from onnx_exec.samples import resolve_shapes
+from onnx_exec.samples import resolve_shapes, with_sizes
 
 
 def cut(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
@@ -58,10 +58,7 @@ def fix_shapes(model: Model, shapes: Mapping[str, Sequence[int] | int]) -> None:
             raise InputError(f"The shape of {name!r} is {shape!r}, but sizes are whole numbers from 0 up.")
     known, sizes = resolve_shapes(model.graph, shapes, {})
     for value in (*model.graph.inputs, *model.outputs):
-        named = value.shape and tuple(
-            sizes.get(size, size) if isinstance(size, str) else size for size in value.shape
-        )
-        value.shape = known.get(value, named)
+        value.shape = known.get(value, with_sizes(value, sizes))
 
 
 def complete_outputs(model: Model, settle_sizes: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_exec.errors import InputError
+from onnx_exec.ir import dtypes
 
 
 class Prediction(NamedTuple):
@@ -17,19 +18,26 @@ class Prediction(NamedTuple):
     probability: float
 
 
-def load_labels(path: str | os.PathLike[str]) -> list[str]:
-    """One label a line. A .json file holds a list, a map from index to label, or that under "id2label"."""
-    path = Path(path)
+def read_text(path: Path, what: str) -> str:
+    """UTF-8, with or without a byte-order mark. `what` names the file in a refusal."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
             raise UnicodeError
+    except OSError as error:
+        raise InputError(f"The {what} {path} cannot be read: {error.strerror}. Check the path.") from error
+    except UnicodeError as error:
+        raise InputError(f"The {what} {path} is not UTF-8 text. Save the file as UTF-8.") from error
+    return text
+
+
+def load_labels(path: str | os.PathLike[str]) -> list[str]:
+    """One label a line. A .json file holds a list, a map from index to label, or that under "id2label"."""
+    path = Path(path)
+    text = read_text(path, "label file")
+    try:
         if path.suffix.lower() == ".json":
             return _from_json(json.loads(text))
-    except OSError as error:
-        raise InputError(f"The labels {path} cannot be read: {error.strerror}. Check the path.") from error
-    except UnicodeError as error:
-        raise InputError(f"The labels {path} are not UTF-8 text. Save the file as UTF-8.") from error
     except (ValueError, KeyError) as error:
         raise InputError(
             f"The labels {path} are not a JSON list, or a map from 0, 1, ... to labels: {error}"
@@ -51,17 +59,28 @@ def _from_json(content: Any) -> list[str]:
     return [" ".join(map(str, label)) if isinstance(label, list) else str(label) for label in content]
 
 
-def top_classes(scores: np.ndarray, labels: Sequence[str], count: int = 5) -> list[Prediction]:
+def scores_among(outputs: Sequence[Any], labels: Sequence[str] | None) -> np.ndarray:
+    """Of one item's outputs, the first that has a score for each label, or else the first of numbers."""
+    tensors = [x for x in outputs if isinstance(x, np.ndarray) and x.size and x.dtype != dtypes.STRING]
+    if not tensors:
+        raise InputError("Classes come from an output that is a tensor of scores, and the model has none.")
+    return next((x for x in tensors if x.size == len(labels or ())), tensors[0])
+
+
+def check_label_count(classes: int, labels: Sequence[str]) -> None:
+    if classes != len(labels) or not labels:
+        hint = " Perhaps one of them has a background class or a heading first."
+        raise InputError(
+            f"The model scores {classes} classes, but there are {len(labels)} labels. "
+            f"Give one label a line, in the model's order.{hint * (abs(classes - len(labels)) == 1)}"
+        )
+
+
+def top_classes(scores: np.ndarray, labels: Sequence[str] | None, count: int = 5) -> list[Prediction]:
     """The likeliest classes of one item. Scores go through softmax unless they are probabilities already."""
     values = np.asarray(scores, np.float64).ravel()
-    if len(values) != len(labels) or not labels:
-        hint = " Perhaps one of them has a background class or a heading first." * (
-            abs(len(values) - len(labels)) == 1
-        )
-        raise InputError(
-            f"The model scores {len(values)} classes, but there are {len(labels)} labels. "
-            f"Give one label a line, in the model's order.{hint}"
-        )
+    if labels is not None:
+        check_label_count(len(values), labels)
     if np.isnan(values).any():
         raise InputError(
             "The model's scores hold NaN. Check the input, or use check_finite to find the step."
@@ -74,4 +93,4 @@ def top_classes(scores: np.ndarray, labels: Sequence[str], count: int = 5) -> li
         values = np.exp(values - values.max())
         values /= values.sum()
     best = np.argsort(-values, kind="stable")[:count].tolist()
-    return [Prediction(index, labels[index], float(values[index])) for index in best]
+    return [Prediction(index, labels[index] if labels else "", float(values[index])) for index in best]
