@@ -60,6 +60,18 @@ CASES = {
         "e = Mul(b, d)  f = Conv(e, u)  y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(f)",
         {"w": weights(24, 8, 1, 1), "v": weights(24, 1, 3, 3), "u": weights(6, 24, 1, 1)},
     ),
+    "block": Case(
+        ("N", 16, 19, 11),
+        "a = Conv(x, w, bias)  b = Relu(a)  c = Conv<group=40, pads=[1,0,2,1], strides=[2,1]>(b, v)  "
+        "y = Conv(c, u)",
+        {"w": weights(40, 16, 1, 1), "bias": normal(40), "v": weights(40, 1, 3, 3), "u": weights(8, 40, 1, 1)},
+    ),
+    "stem": Case(
+        ("N", 3, 21, 18),
+        "a = Conv<pads=[2,2,2,2], strides=[2,2]>(x, w)  b = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)  "
+        "y = Conv(b, u)",
+        {"w": weights(16, 3, 5, 5), "u": weights(8, 16, 1, 1)},
+    ),
     "norm": Case(
         ("N", 48),
         "a = LayerNormalization(x, scale)  b = Transpose(a)  c = Softmax(b)  y = Erf(c)",

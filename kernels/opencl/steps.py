@@ -9,7 +9,19 @@ from onnx_exec.ir.indexing import Axis, count, estimate
 from onnx_exec.ir.shapes import Window
 from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.kernels.opencl.buffers import Buffer
-from onnx_exec.kernels.opencl.expr import Call, Expr, Guarded, Reduce, Slot, Store, cast, merge_axes, rewriter
+from onnx_exec.kernels.opencl.expr import (
+    Call,
+    Expr,
+    Guarded,
+    Load,
+    Reduce,
+    Slot,
+    Store,
+    cast,
+    constant_view,
+    merge_axes,
+    rewriter,
+)
 
 
 @dataclass
@@ -68,6 +80,21 @@ class Stencil:
     def flops(self) -> Size:
         before = self.producer or self.first_pass
         return 2 * count(self.axes + self.taps) + (before.flops if before else 0)
+
+    def reads_just(self, product: "Product") -> bool:
+        """Whether the input is the 2-D convolution `product`, of constant weights, element by element."""
+        load, axes = self.element, [*product.rows, product.column]
+        if len(self.spatial) != 2 or not isinstance(load, Load) or load.buffer is not product.store.buffer:
+            return False
+        extents = (self.axes[0].extent, *self.term.extents, self.channel.extent)
+        if not sizes.same(count(product.batch), 1) or not sizes.same_shape(
+            tuple(axis.extent for axis in axes), extents
+        ):
+            return False
+        index = (self.axes[0].index, *self.term.indices, self.channel.index)
+        written = sizes.substitute(product.store.address, dict(zip(axes, index, strict=True)))
+        constant = constant_view(product.b, [*product.depth, product.column]) is not None
+        return constant and sizes.same(written, load.address)
 
     def as_loop(self) -> Loop:
         term = self.term.remade(self.term.args, self.term.indices)

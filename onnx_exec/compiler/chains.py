@@ -7,13 +7,12 @@ from onnx_exec.compiler.lower import Lowered
 from onnx_exec.ir.graph import Node
 from onnx_exec.kernels.opencl.cpu import bands, filters
 from onnx_exec.kernels.opencl.expr import Expr, Load, Store, walk
+from onnx_exec.kernels.opencl.gpu import bands as gpu_bands
 from onnx_exec.kernels.opencl.steps import Product, Stencil, Step
 from onnx_exec.kernels.opencl.target import Target
 
 
 def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
-    if not target.is_cpu:
-        return _with_siblings(lowered.steps)
     accesses = Counter(buffer for step, _ in lowered.steps for buffer in _accessed(step))
     steps: list[tuple[Step, list[Node]]] = []
     for step, nodes in lowered.steps:
@@ -23,10 +22,12 @@ def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
             if private and (joined := _joined(step, before, target)):
                 step, nodes = joined, steps.pop()[1] + nodes
         steps.append((step, nodes))
-    return steps
+    return steps if target.is_cpu else _with_siblings(steps)
 
 
 def _joined(step: Stencil, before: Product | Stencil, target: Target) -> Stencil | None:
+    if not target.is_cpu:
+        return gpu_bands.absorb(step, before, target) if isinstance(before, Product) else None
     if isinstance(before, Product):
         return bands.absorb(step, before, target)
     return filters.absorb(step, before, target)

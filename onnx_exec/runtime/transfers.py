@@ -3,15 +3,15 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-SLOT_BYTES, SLOTS = 1 << 21, 16
+SLOT_BYTES, SLOTS, THREADS = 1 << 21, 16, 8
 # Larger buffers go back to the driver at once, and so do all idle ones once they add up to the second figure.
 POOLED_BYTES, IDLE_BYTES = 1 << 26, 1 << 28
 
@@ -40,8 +40,7 @@ class Transfers:
         # The last upload from each slot.
         self._busy: list[cl.Event | None] = [None] * SLOTS
         self._turns = itertools.cycle(range(SLOTS))
-        self._workers = min(os.cpu_count() or 1, SLOTS // 2)
-        self._threads = ThreadPoolExecutor(self._workers, "onnx_exec-copy")
+        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, THREADS), "onnx_exec-copy")
 
     def _pinned(self, nbytes: int) -> np.ndarray:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
@@ -66,46 +65,50 @@ class Transfers:
     def upload(self, memory: Any, data: np.ndarray) -> None:
         """`data` may change as soon as this returns."""
 
-        def send(slot: int, start: int) -> None:
-            piece = data[start : start + SLOT_BYTES]
-            staged = self._free_slot(slot)[: piece.size]
-            staged[:] = piece
+        def send(slot: int, start: int, staged: np.ndarray, filling: Future[None] | None) -> None:
+            if filling:
+                filling.result()
             self._busy[slot] = cl.enqueue_copy(
                 self._queue, memory, staged, dst_offset=start, is_blocking=False
             )
             self._queue.flush()
 
-        self._in_pieces(send, data.size)
+        with self._lock:
+            waiting = deque[Any]()
+            for start in range(0, data.size, SLOT_BYTES):
+                piece = data[start : start + SLOT_BYTES]
+                slot, staged = self._free_slot(piece.size)
+                waiting.append((slot, start, staged, self._copy(staged, piece, data.size)))
+                if len(waiting) > THREADS:
+                    send(*waiting.popleft())
+            for arguments in waiting:
+                send(*arguments)
 
     def download(self, memory: Any, data: np.ndarray) -> None:
-        def fetch(slot: int, start: int) -> None:
-            piece = data[start : start + SLOT_BYTES]
-            staged = self._free_slot(slot)[: piece.size]
-            cl.enqueue_copy(self._queue, staged, memory, src_offset=start, is_blocking=False).wait()
-            piece[:] = staged
+        with self._lock:
+            for first in range(0, data.size, SLOTS * SLOT_BYTES):
+                reads, copies = [], []
+                for start in range(first, data.size, SLOT_BYTES)[:SLOTS]:
+                    piece = data[start : start + SLOT_BYTES]
+                    staged = self._free_slot(piece.size)[1]
+                    event = cl.enqueue_copy(self._queue, staged, memory, src_offset=start, is_blocking=False)
+                    reads.append((event, piece, staged))
+                for event, piece, staged in reads:
+                    event.wait()
+                    copies.append(self._copy(piece, staged, data.size))
+                for copy in filter(None, copies):
+                    copy.result()
 
-        self._in_pieces(fetch, data.size)
+    def _copy(self, to: np.ndarray, source: np.ndarray, total: int) -> Future[None] | None:
+        """Copy one piece of `total` bytes: on a thread if there are others. Threads never call the driver."""
+        if total > SLOT_BYTES:
+            return self._threads.submit(np.copyto, to, source)
+        np.copyto(to, source)
+        return None
 
-    def _free_slot(self, slot: int) -> np.ndarray:
+    def _free_slot(self, nbytes: int) -> tuple[int, np.ndarray]:
+        slot = next(self._turns)
         if (event := self._busy[slot]) is not None:
             event.wait()
             self._busy[slot] = None
-        return self._slots[slot]
-
-    def _in_pieces(self, move: Callable[[int, int], None], nbytes: int) -> None:
-        starts = range(0, nbytes, SLOT_BYTES)
-
-        def work(worker: int) -> None:
-            for turn, start in enumerate(starts[worker :: self._workers]):
-                move(2 * worker + turn % 2, start)
-
-        with self._lock:
-            if len(starts) == 1:
-                move(next(self._turns), 0)
-                return
-            jobs = [self._threads.submit(work, worker) for worker in range(min(self._workers, len(starts)))]
-            try:
-                for job in jobs:
-                    job.result()
-            finally:
-                wait(jobs)
+        return slot, self._slots[slot, :nbytes]

@@ -37,22 +37,9 @@ def applies(step: Stencil, target: Target) -> bool:
 
 def absorb(step: Stencil, product: Product, target: Target) -> Stencil | None:
     """The stencil with `product` as its producer, if it reads just that, element by element."""
-    load, (image, *_), (row, column) = step.element, step.axes, (step.term.conditions * 2)[:2]
-    if not (_suits(step, target) and gemm.applies(product, target) and isinstance(load, Load)):
+    if not (_suits(step, target) and gemm.applies(product, target) and step.reads_just(product)):
         return None
-    extents = (image.extent, row[1], column[1], step.channel.extent)
-    axes = [*product.rows, product.column]
-    if not sizes.same(count(product.batch), 1) or not sizes.same_shape(
-        tuple(a.extent for a in axes), extents
-    ):
-        return None
-    written = sizes.substitute(
-        product.store.address,
-        dict(zip(axes, (image.index, row[0], column[0], step.channel.index), strict=True)),
-    )
-    constant = expr.constant_view(product.b, [*product.depth, product.column]) is not None
-    matches = load.buffer is product.store.buffer and sizes.same(written, load.address)
-    if not (matches and constant) or product.store.dtype != FLOAT or winograd.choose(product, target):
+    if product.store.dtype != FLOAT or winograd.choose(product, target):
         return None
     return replace(step, producer=product)
 

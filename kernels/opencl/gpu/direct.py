@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_exec.ir.indexing import count
-from onnx_exec.ir.sizes import Size, ceil_div
-from onnx_exec.kernels.opencl.gpu.fragments import BATCH, Fragments
+from onnx_exec.ir.sizes import Size, Symbol, ceil_div
+from onnx_exec.kernels.opencl.gpu.fragments import BATCH, Fragments, Warps
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.gpu.printer import NARROW, WAIT, GpuPrinter
 from onnx_exec.kernels.opencl.gpu.tiling import CHUNK, Direct
@@ -40,14 +40,39 @@ def multiply_fragments(
         code.line(f"MMA({NARROW[dtype]}, {sums}, a, b, {len(a)}, {len(b)});")
 
 
+class Panels:
+    """`b`, packed so that a warp reads one fragment of one chunk in one piece."""
+
+    def __init__(self, matrices: Matrices, warps: Warps, chunks: Size, dtype: np.dtype) -> None:
+        fragment, column = warps.column_digits()
+        outer = [("n", ceil_div(matrices.columns, warps.width), warps.width), ("k", chunks, CHUNK)]
+        self.buffer, self._matrix = matrices.pack([*outer, *fragment, *column, ("k", CHUNK, 1)], dtype)
+        self._chunks = chunks
+
+    def load(self, sums: Fragments, panel: Size, chunk: Size, slot: int) -> None:
+        """Read a warp's fragments of a chunk into a slot of the array `weights`."""
+        code, warps = sums.code, sums.warps
+        start = code.index(self._matrix) + (panel * self._chunks + chunk) * CHUNK * warps.width
+        for n in range(warps.n):
+            pointer = code.at(self.buffer, start + ((sums.first_fragment + n) * 32 + sums.lane) * 8)
+            code.line(f"weights[{slot * warps.n + n}] = *(global const uint4 *)({pointer});")
+
+
+def read_row(code: GpuPrinter, matrices: Matrices, row: dict[Symbol, Size], k: Size, dtype: np.dtype) -> str:
+    """Eight elements of a row of `a`, from depth `k` on."""
+    with code.bind(row):
+        if not matrices.has_vectors(8):
+            return code.pack(matrices.elements(code, k, 8), dtype).text
+        spot = matrices.depth_spot(code, k, 8)
+        with code.visit(spot):
+            return code.bits(matrices.step.a, dtype, spot.tests).text
+
+
 def generate(matrices: Matrices, dtype: np.dtype, tiling: Direct, target: Target) -> list[Kernel]:
     step, warps, code = matrices.step, tiling.warps, GpuPrinter(target, matrices.step.store)
     grid, block, panel = matrices.grid(warps.height, warps.width)
     rounds = ceil_div(matrices.depth, CHUNK * tiling.chunks * warps.depth * tiling.parts)
-    chunks = tiling.parts * rounds * tiling.chunks * warps.depth
-    fragment, column = warps.column_digits()
-    layout = [("n", panel.extent, warps.width), ("k", chunks, CHUNK), *fragment, *column, ("k", CHUNK, 1)]
-    packed, matrix = matrices.pack(layout, dtype)
+    panels = Panels(matrices, warps, tiling.parts * rounds * tiling.chunks * warps.depth, dtype)
     at = code.decode_tile(grid)
     top, left = at[block] * warps.height, at[panel] * warps.width
     sums = Fragments(code, warps, lambda row, n, width: matrices.outputs(code, top + row, left + n, width))
@@ -55,42 +80,28 @@ def generate(matrices: Matrices, dtype: np.dtype, tiling: Direct, target: Target
     def chunk(turn: Size, n: int) -> Size:
         return ((at[matrices.part] * rounds + turn) * tiling.chunks + n) * warps.depth + sums.share
 
-    def load_weights(turn: Size, n: int) -> None:
-        start = code.index(matrix) + (at[panel] * chunks + chunk(turn, n)) * CHUNK * warps.width
-        for j in range(warps.n):
-            pointer = code.at(packed, start + ((sums.first_fragment + j) * 32 + sums.lane) * 8)
-            code.line(f"weights[{n * warps.n + j}] = *(global const uint4 *)({pointer});")
-
-    def load_row(row: dict, k: Size) -> str:
-        with code.bind(row):
-            if not matrices.has_vectors(8):
-                return code.pack(matrices.elements(code, k, 8), dtype).text
-            spot = matrices.depth_spot(code, k, 8)
-            with code.visit(spot):
-                return code.bits(step.a, dtype, spot.tests).text
-
     with code.bind(at):
-        if packed.contents is None:
+        if panels.buffer.contents is None:
             code.line(WAIT)
         code.line(f"uint4 weights[{tiling.chunks * warps.n}];")
         for n in range(tiling.chunks):
-            load_weights(0, n)
+            panels.load(sums, at[panel], chunk(0, n), n)
         rows = [code.locate("row", top + row, step.rows)[0] for row in sums.rows()]
         early = sums.spots()[: BATCH if tiling.small else 0]
         code.preload(step.store, early, weights=True)
-        if packed.contents is not None:
+        if panels.buffer.contents is not None:
             code.line(WAIT)
         code.preload(step.store, early, weights=False)
         with code.loop("round", rounds, unroll=1) as turn:
             operands = [
-                [load_row(row, chunk(turn, n) * CHUNK + sums.quad * 8) for row in rows]
+                [read_row(code, matrices, row, chunk(turn, n) * CHUNK + sums.quad * 8, dtype) for row in rows]
                 for n in range(tiling.chunks)
             ]
             for n, words in enumerate(operands):
                 multiply(code, dtype, "sums", words, [f"weights[{n * warps.n + j}]" for j in range(warps.n)])
                 if not isinstance(turn, int):
                     with code.when([(turn + 1, rounds)]):
-                        load_weights(turn + 1, n)
+                        panels.load(sums, at[panel], chunk(turn + 1, n), n)
         sums.finish(step.total, step.store)
     label = matrices.label(f"direct {warps.height}x{warps.width}/{warps.depth}")
     return matrices.kernels(

@@ -2,7 +2,7 @@
 
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import count
-from onnx_exec.kernels.opencl.gpu import attention, direct, loops, portable, staged, stencil, tiling
+from onnx_exec.kernels.opencl.gpu import attention, bands, direct, loops, portable, staged, stencil, tiling
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product, Stencil, Step
 from onnx_exec.kernels.opencl.target import Target
@@ -15,6 +15,8 @@ def generate(step: Step, target: Target) -> list[Kernel]:
         if step.narrow is not None:
             return attention.generate(step, step.narrow, target)
         return [kernel for part in attention.unfused(step) for kernel in generate(part, target)]
+    if isinstance(step, Stencil) and isinstance(step.producer, Product):
+        return bands.generate(step, step.producer, target)
     if isinstance(step, Stencil) and stencil.applies(step):
         return stencil.generate(step, target)
     if isinstance(step, Product) and (kernels := _product(step, target)):

@@ -20,7 +20,7 @@ from onnx_exec.kernels.opencl.steps import Kernel, Loop, Product
 from onnx_exec.kernels.opencl.target import Target
 
 # Multiply-adds per compute unit.
-LIGHT_WORK = 8 << 20
+LIGHT_WORK = 4 << 20
 # A layout lists the digits of the depth "k" and of the column "n" in memory order, each with its
 # extent and the distance that one step of it covers.
 Layout = Sequence[tuple[str, Size, int]]

@@ -25,8 +25,6 @@ NARROW = {dtypes.FLOAT16: "f16", dtypes.BFLOAT16: "bf16"}
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 # Where a tile starts to need the results of earlier steps. Only weights may be read before it.
 WAIT = "// The inputs are ready from here on."
-# A step of more tiles than this per compute unit gets a launch of its own.
-CHAINED_WAVES = 2
 # The functions that do not turn an error in the last bit into a large one.
 _SMOOTH = frozenset(
     "add subtract multiply divide negative absolute maximum minimum exp erf sigmoid tanh sqrt".split()  # noqa: SIM905
@@ -73,27 +71,33 @@ def widest_access(root: Expr, target: Target) -> int:
 
 
 class GpuPrinter(Printer):
-    """If `result` is stored narrow, exponentials and quotients on the way may be off in the last bits."""
+    """If the `results` are stored narrow, exponentials and quotients may be off in their last bits."""
 
-    def __init__(self, target: Target, result: Store) -> None:
+    def __init__(self, target: Target, *results: Store) -> None:
         super().__init__(target)
         self.has_ptx = "mma" in target.features
         self.quick = (
             self.has_ptx
-            and result.buffer.dtype in NARROW
-            and all(x.function in _SMOOTH for x in expr.walk(result) if isinstance(x, Call))
+            and all(result.buffer.dtype in NARROW for result in results)
+            and all(x.function in _SMOOTH for x in expr.walk(*results) if isinstance(x, Call))
         )
         self.thread = self.integer("thread", "get_local_id(0)", target.threads)
 
     def finished(
         self, label: str, tiles: Size, local_bytes: int = 0, resident: int = 0, small: bool = True
     ) -> Kernel:
-        chained = (
-            small
-            and "chains" in self.target.features
-            and estimate(tiles) <= CHAINED_WAVES * self.target.units
-        )
+        chained = small and "chains" in self.target.features and estimate(tiles) <= self.target.units
         return replace(self.kernel(label, tiles, local_bytes), chained=chained, resident=resident)
+
+    def local_buffer(self, name: str, dtype: np.dtype) -> Buffer:
+        """The group's local memory, as a buffer of narrow floats to access in aligned vectors."""
+        buffer = Buffer(dtype, 0)
+        self._cursors[buffer] = name
+        self.line(f"local ushort *{name} = (local ushort *)shared;")
+        return buffer
+
+    def _space(self, buffer: Buffer) -> str:
+        return "local" if self.is_cursor(buffer) else "global"
 
     def clamp(self, stem: str, index: Size, extent: Size, width: int = 1) -> tuple[Size, list[str]]:
         """A vector's start, moved to the last vector if it lies past the end, and the test that it did not."""
@@ -175,13 +179,15 @@ class GpuPrinter(Printer):
         if found is None or not (found[2] == 0 or np.isinf(found[2])):
             return None
         pointer, own_tests, fill = found
-        return self._words(
-            pointer, self.width, [*tests, *own_tests], int(np.array(fill, dtype).view(np.uint16))
-        )
+        load, bits = expr.unguarded(x)[1], int(np.array(fill, dtype).view(np.uint16))
+        assert isinstance(load, Load)
+        return self._words(load.buffer, pointer, self.width, [*tests, *own_tests], bits)
 
-    def _words(self, pointer: str, width: int, tests: Sequence[str] = (), fill: int = 0) -> Printed:
+    def _words(
+        self, buffer: Buffer, pointer: str, width: int, tests: Sequence[str] = (), fill: int = 0
+    ) -> Printed:
         kind = f"uint{suffix(width // 2)}"
-        text = f"*(global const {kind} *)({pointer})"
+        text = f"*({self._space(buffer)} const {kind} *)({pointer})"
         if tests:
             text = f"{' && '.join(tests)} ? {text} : ({kind}){fill * 0x10001:#x}u"
         return Printed(self.let(kind, text, "bits"), width // 2)
@@ -210,7 +216,7 @@ class GpuPrinter(Printer):
 
     def load(self, buffer: Buffer, address: Size, width: int) -> Printed:
         if self._is_packed(buffer, address, width):
-            return self._unpack(self._words(self.at(buffer, address), width), buffer.dtype)
+            return self._unpack(self._words(buffer, self.at(buffer, address), width), buffer.dtype)
         return super().load(buffer, address, width)
 
     def write(self, buffer: Buffer, address: Size, value: Printed) -> None:
@@ -218,7 +224,8 @@ class GpuPrinter(Printer):
             return super().write(buffer, address, value)
         whole = Printed(self.let(f"float{value.width}", value.text), value.width)
         words = self.pack([lane(whole, n) for n in range(value.width)], buffer.dtype)
-        self.line(f"*(global uint{suffix(words.width)} *)({self.at(buffer, address, True)}) = {words.text};")
+        kind = f"{self._space(buffer)} uint{suffix(words.width)}"
+        self.line(f"*({kind} *)({self.at(buffer, address, True)}) = {words.text};")
 
     def _guarded(self, x: Guarded) -> Printed:
         load = x.args[0]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl.gpu.fragments import WARPS, Warps
-from onnx_exec.kernels.opencl.gpu.printer import CHAINED_WAVES
 from onnx_exec.kernels.opencl.gpu.program import CHAIN_BYTES
 from onnx_exec.kernels.opencl.target import Target
 
@@ -108,7 +107,7 @@ def _splits(shape: Shape, height: int, width: int, target: Target) -> list[int]:
 
 
 def _is_small(shape: Shape, tiles: int, target: Target) -> bool:
-    return shape.light and tiles * shape.siblings <= CHAINED_WAVES * target.units
+    return shape.light and tiles * shape.siblings <= target.units
 
 
 def _direct_tilings(shape: Shape, target: Target) -> Iterator[Direct]:
@@ -161,13 +160,13 @@ def _cycles(shape: Shape, tiling: Direct | Staged, target: Target) -> float:
         first_level = depth * (warps.height * warps.columns * reading + warps.width * warps.rows / 2) / 32
         fetched = 2 * depth * (warps.height / math.sqrt(shape.overlap) + warps.width * (1 - 0.5 / rounds))
         busy = (
-            max(first_level, fetched / 36) + area * depth / 2400 + area * warps.depth / 16 * (warps.depth > 1)
+            max(first_level, fetched / 36) + area * depth / 1300 + area * warps.depth / 16 * (warps.depth > 1)
         )
         latency = 700 * rounds
     else:
         turns = ceil_div(shape.depth, STAGE * tiling.parts)
         fetched = 2 * STAGE * turns * (warps.height + warps.width)
-        rate = 3600 if "wgmma" in target.features else 2000
+        rate = 1900 if "wgmma" in target.features else 1200
         local = turns * (
             warps.height * warps.columns + warps.width * warps.rows / 4 + warps.height + warps.width
         )
@@ -180,7 +179,9 @@ def _cycles(shape: Shape, tiling: Direct | Staged, target: Target) -> float:
         )
     waves = ceil_div(tiles, target.units)
     exposed = (600 + latency) / min(tiling.resident, waves) ** 2
-    return shape.siblings * (5000 + waves * (busy + exposed)) + (6000 + tiles * area / (3 * target.units)) * (tiling.parts > 1)
+    return shape.siblings * (5000 + waves * (busy + exposed)) + (6000 + tiles * area / (3 * target.units)) * (
+        tiling.parts > 1
+    )
 
 
 @functools.lru_cache(1024)
