@@ -95,7 +95,7 @@ class Builder:
 
     def weight(self, *shape, terms=1):
         """Scaled so that a sum of so many products stays near 1."""
-        return self.constant(self._floats(shape) / np.float32(2 ** round(np.log2(terms) / 2)))
+        return self.constant(self._floats(shape) / np.float32(2 ** round(np.log2(terms or 1) / 2)))
 
     def node(self, op, *inputs, outputs=1, exact=False, **attributes):
         """Numbers and lists become constants. `exact` says that the operator never rounds."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from graph_builder import CALLS, Builder, Unfit, fixed, need, number
-from onnx import TensorProto
+from onnx import TensorProto, parser
 
 # Round the vector widths, the register blocks and the panels.
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65, 100)
@@ -106,12 +106,15 @@ def window(b, x, dilate=True):
     pads = [k // 2 if b.chance(0.6) else b.random.randrange(k) for k in kernel * 2]
     for n, k, gap in zip(axes, kernel, dilations):
         need(min(x.shape[2 + n]) + pads[n] + pads[n + len(axes)] > (k - 1) * gap)
+    if max(dilations) == 1 and all(map(int.__le__, strides, kernel)) and b.chance(0.2):
+        return {"kernel_shape": kernel, "strides": strides, "auto_pad": choice(["SAME_UPPER", "SAME_LOWER"])}
     return {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads}
 
 
 @layer(9)
 def conv(b, x):
     attributes, channels = window(b, x), number(x.shape[1])
+    need(channels)
     divisors = [n for n in range(1, channels + 1) if channels % n == 0]
     group = b.random.choice([1, 1, channels, b.random.choice(divisors)])
     filters = group * (size(b, 65) if group == 1 else b.random.choice([1, 1, 2, 5]))
@@ -137,6 +140,39 @@ def bottleneck(b, x):
     return b.node(
         "Conv", x, b.weight(wide, 1, *attributes["kernel_shape"], terms=9), group=wide, **attributes
     )
+
+
+@layer(1)
+def three_by_three(b, x):
+    """With enough channels for Winograd's transforms to pay."""
+    need(x.rank == 4)
+    for filters in b.random.choices([24, 33, 48, 65], k=2):
+        channels, pads = (
+            number(x.shape[1]),
+            b.random.choice([[1] * 4, [1] * 4, b.random.choices([0, 1, 2], k=4)]),
+        )
+        need(all(min(size) + pads[n] + pads[n + 2] > 2 for n, size in enumerate(x.shape[2:])))
+        x = b.node("Conv", x, b.weight(filters, channels, 3, 3, terms=9 * channels), pads=pads)
+    return x
+
+
+@layer(2)
+def picture(b, _):
+    """Filters and colour transforms on a new image, with long lines and few channels."""
+    channels, width = b.random.randint(1, 7), tuple(130 + n for n in changing(b, 100))
+    if b.chance(0.5):
+        x = b.input([changing(b, 2), fixed(channels), changing(b, 24), width])
+    else:
+        x = b.node("Transpose", b.input([ONE, changing(b, 24), width, fixed(channels)]), perm=[0, 3, 1, 2])
+    tall, wide = b.random.choices([2, 3, 5, 9], k=2)
+    for kernel in b.random.choice([[(tall, 1), (1, wide)], [(tall, wide)], [(1, 1)]]):
+        group, pads = 1 if kernel == (1, 1) else channels, [k // 2 for k in kernel * 2]
+        if b.chance(0.2):
+            x = b.node("MaxPool", x, kernel_shape=kernel, pads=pads)
+        else:
+            w = b.weight(channels, channels // group, *kernel, terms=math.prod(kernel))
+            x = b.node("Conv", x, w, group=group, pads=pads, strides=[b.random.choice([1, 1, 2]), 1])
+    return x
 
 
 @layer(1)
@@ -235,6 +271,7 @@ def regroup(b, x):
     first = axis_of(b, x)
     end = min(first + b.random.randint(1, 3), x.rank)
     common = math.gcd(*np.prod(x.shape[first:end], axis=0).tolist())
+    need(common)
     factor = b.random.choice([n for n in range(1, common + 1) if common % n == 0])
     middle = b.random.choice([[-1], [factor, -1], [-1, factor]])
     after = [x.shape[n][0] if len(set(x.shape[n])) == 1 else extent(b, x, n) for n in range(end, x.rank)]
@@ -313,6 +350,8 @@ def scatter(b, x):
 
 @layer(5)
 def reduce(b, x):
+    # The standard gives no mean of nothing.
+    need(all(array.size for array in x.arrays))
     axes = sorted({axis_of(b, x) for _ in range(b.random.randint(1, 3))})
     op = b.random.choice(["ReduceSum", "ReduceMean", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2"])
     if b.chance(0.3):
@@ -351,6 +390,21 @@ def repeat(b, x):
 @layer(1)
 def triangle(b, x):
     return b.node("Trilu", x, b.random.randint(-2, 2), upper=b.chance(0.5), exact=True)
+
+
+@layer(1)
+def top_k(b, x):
+    """It runs on the host, and so cuts the graph in two."""
+    return b.node("TopK", x, [b.random.randint(1, 3)], axis=axis_of(b, x), outputs=2)[0]
+
+
+@layer(1)
+def loop(b, x):
+    """A few turns are unrolled, and the host drives more."""
+    body = parser.parse_graph("""body (int64 turn, bool go, float[] last) => (bool on, float[] next) {
+        on = Identity(go)  bent = Tanh(last)  next = Sub(last, bent)
+    }""")
+    return b.node("Loop", b.feed(b.random.choices([0, 1, 2, 2, 33], k=CALLS)), np.True_, x, body=body)
 
 
 def changing(b, most):

@@ -55,6 +55,13 @@ CASES = {
         "a = Conv(x, w)  b = Relu(a)  y = Conv<group=33, pads=[1,1,1,1], strides=[2,2]>(b, v)",
         {"w": weights(33, 9, 1, 1), "v": weights(33, 1, 3, 3)},
     ),
+    "filter": Case(
+        "filter",
+        (1, 2, "N", 131),
+        "a = Conv<group=2, pads=[1,0,1,0]>(x, w)  y = Conv<group=2, pads=[0,1,0,0]>(a, v)",
+        {"w": weights(2, 1, 3, 1), "v": weights(2, 1, 1, 2)},
+    ),
+    "colours": Case("colours", ("N", 67, 3), "y = MatMul(x, w)", {"w": weights(3, 3)}),
     "attention": Case(
         "attention",
         (2, "N", 5),

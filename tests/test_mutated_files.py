@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from graphs import parse
+from graphs import normal, parse
 
 import onnx_exec
 
@@ -29,4 +29,4 @@ def test_mutated_files():
 def test_a_transpose_of_more_axes_than_its_input_has():
     model = parse("g (float[3,5] x) => (float[?,?,?] y) { y = Transpose<perm=[0,2,1]>(x) }")
     with pytest.raises(onnx_exec.Error, match="Transpose"):
-        onnx_exec.convert(model)
+        onnx_exec.InferenceSession(onnx_exec.convert(model), "numpy").run(None, {"x": normal(3, 5)})

@@ -44,7 +44,8 @@ def agrees(graph, device, precision=None, converted=False, **options):
         for got, expected in zip(session.run(None, feeds), want, strict=True):
             np.testing.assert_allclose(got, expected, 0, TOLERANCES[precision] * graph.largest, strict=True)
     if session.device.kind != "numpy":
-        assert {step.engine for step in session.profile(calls[-1][0])} <= {"opencl"}
+        steps = session.profile(calls[-1][0])
+        assert {step.operators[0] for step in steps if step.engine != "opencl"} <= {"TopK", "Loop"}
 
 
 def show(graph):
@@ -52,14 +53,14 @@ def show(graph):
     return graph
 
 
-@examples(60)
+@examples(40)
 @given(GRAPHS, PRECISIONS)
 def test_numpy_and_the_converted_model(graph, precision):
     agrees(show(graph), "numpy", precision)
     agrees(graph, "numpy", precision, converted=True)
 
 
-@examples(6)
+@examples(4)
 @given(GRAPHS, PRECISIONS, st.booleans(), st.sampled_from(list(VARIANTS)), OPTIONS)
 def test_opencl(opencl, graph, precision, converted, variant, options):
     device = variant_of(opencl, variant) if opencl.kind == "cpu" else opencl

@@ -280,6 +280,8 @@ def _var(x: Tensor, axis: Any = None, keepdims: bool = False) -> Any:
 
 def _arg_extreme(function: str, x: Tensor, axis: int, keepdims: bool = False) -> Any:
     axis = axis_index(axis, x.ndim)
+    if same(x.shape[axis], 0):
+        raise ValueError(f"axis {axis} is empty, so it has no {function}")
     best = (x == primitives.reduce(function, x, (axis,))) | (x != x)
     where = positions(x.shape, axis).astype(np.int32)
     return np.where(best, where, np.iinfo(np.int32).max).min(axis, keepdims=keepdims).astype(np.int64)

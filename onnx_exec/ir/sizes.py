@@ -196,13 +196,24 @@ def _long_division(left: Size, right: Size) -> tuple[Size, Size]:
     return quotient, left
 
 
+def _without_remainders(size: Size, divisor: Size) -> Size:
+    """`x - x % n` as `x // n * n`. Otherwise each layer of SAME padding doubles a size's text."""
+    for monomial, factor in terms(size).items():
+        atom = monomial[0] if len(monomial) == 1 else None
+        if isinstance(atom, Term) and atom.kind == "%" and same(atom.right, divisor):
+            spelled = size + factor * (atom.left - atom.left // divisor * divisor - Sym({monomial: 1}))
+            if len(terms(spelled)) < len(terms(size)):
+                return spelled
+    return size
+
+
 def _divide(left: Size, right: Size, kind: str) -> Size:
     """`left // right` or `left % right`, with whatever divides exactly taken out of the term."""
     if not (isinstance(left, Sym) or isinstance(right, Sym)):
         return _APPLY[kind](left, right)
     if same(right, 0):
         raise ZeroDivisionError("a size is divided by zero")
-    quotient, rest = _long_division(left, right)
+    quotient, rest = _long_division(_without_remainders(left, right), right)
     if isinstance(right, int) and right > 0:
         whole = terms(rest).get((), 0) // right
         if whole > 0 or bounds(rest)[0] < 0:

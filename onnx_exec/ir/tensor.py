@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from onnx_exec.ir.graph import Graph, Node, Value
-from onnx_exec.ir.sizes import Size, Untraceable, product
+from onnx_exec.ir.sizes import Size, Untraceable, hint, product
 
 # NumPy function, or the name of a protocol, to its traced form. `numpy_api` fills it.
 TRACED: dict[Any, Callable[..., Any]] = {}
@@ -35,7 +35,8 @@ class Tensor(NDArrayOperatorsMixin):
         self, op: str, args: Sequence[Tensor], dtype: np.dtype, shape: Sequence[Size], **attrs: Any
     ) -> None:
         self.op, self.args, self.attrs = op, tuple(args), attrs
-        self.dtype, self.shape = dtype, tuple(shape)
+        # A size that is zero in this call is pinned, so that a symbolic axis is never empty.
+        self.dtype, self.shape = dtype, tuple(n if hint(n) is None or n != 0 else 0 for n in shape)
         self.storage: np.dtype | None = None
         # The ONNX node that the tensor was traced from.
         self.origin: Node | None = None

@@ -58,6 +58,11 @@ def test_an_index_is_checked_even_where_any_row_would_do(engine, nodes):
         session.run(None, {"x": X[:1], "at": [0, 4]})
 
 
+def test_an_empty_axis_has_no_greatest_element(engine):
+    with pytest.raises(onnx_exec.Error, match="ArgMax.*empty"):
+        open_session("g (float[N,3] x) => (y) { y = ArgMax(x) }", engine).run(None, {"x": X[:0]})
+
+
 def test_check_finite_names_the_first_step(engine):
     text = "g (float[5,3] x) => (float[?,?] y) { a = MatMul(x, w)  b = Sqrt(a)  y = MatMul(b, w) }"
     weights = {"w": abs(normal(3, 3))}

@@ -78,14 +78,21 @@ def test_a_computed_size_of_one_broadcasts(cpu):
 def test_a_computed_size_may_reach_zero(cpu, lengths):
     model = parse(
         """g (float[N,4] x) => (float[?,?] rest, float[?,?] sums, float[?,?] product, float[?,?] joined) {
-            rest = Slice(x, three, end)  sums = ReduceSum(rest, zero)
+            rest = Slice(x, one, end)  sums = ReduceSum(rest, zero)
             turned = Transpose(rest)  product = MatMul(turned, rest)  joined = Concat<axis=0>(rest, x)
         }""",
         zero=[0],
-        three=[3],
-        end=[2**31],
+        one=[1],
+        end=[-2],
     )
     run_all(model, cpu, [{"x": normal(n, 4)} for n in lengths])
+
+
+def test_attention_to_no_keys(cpu):
+    model = parse("""g (float[5,4] q, float[N,4] v) => (y) {
+        k = Transpose(v)  scores = MatMul(q, k)  weights = Softmax(scores)  y = MatMul(weights, v)
+    }""")
+    run_all(model, cpu, [{"q": normal(5, 4), "v": normal(0, 4)}])
 
 
 def test_arithmetic_on_sizes_has_64_bits(cpu):

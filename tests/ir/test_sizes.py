@@ -12,6 +12,7 @@ from onnx_exec.ir import indexing, sizes
 from onnx_exec.ir.indexing import Axis, axes_of, index_of
 from onnx_exec.ir.shapes import slice_range
 from onnx_exec.ir.sizes import RELATIONS, Guards, Symbol
+from onnx_exec.kernels.ops.windows import sliding_window
 
 quick = settings(max_examples=200, derandomize=True, database=None, deadline=None)
 PLAIN = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
@@ -104,6 +105,14 @@ def test_flattening_undoes_unflattening():
     again = indexing.flatten(indexing.unflatten(flat.size, [3, n, 4]), [3, n, 4])
     assert indexing.stride(again, flat) == 1
     assert indexing.stride(flat.size // 4, flat) is None
+
+
+def test_sizes_stay_short_through_layers_of_same_padding():
+    n = Symbol("n", 2, hint=3001, guards=Guards()).size
+    for _ in range(10):
+        (n,) = sliding_window([n], [3], "SAME_UPPER", strides=[2]).output([n])
+    assert len(repr(n)) < 150
+    assert value(n, {"n": 5000}) == 5
 
 
 def test_only_what_the_bounds_leave_open_becomes_a_guard():

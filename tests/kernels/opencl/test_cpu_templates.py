@@ -1,12 +1,11 @@
-import os
-import shutil
-import subprocess
-import sys
-
+import numpy as np
 import pytest
 import template_cases
+from graphs import check, normal, parse
 from targets import VARIANTS, variant_of
 from template_cases import CASES, check_case
+
+from onnx_exec.runtime.opencl import OpenCLDevice
 
 LENGTHS = (23, 19, 2, 5, 16, 17, 71)
 
@@ -25,17 +24,38 @@ def test_each_template_on_every_target_and_driver(opencl, name, variant):
     check_case(CASES[name], variant_of(opencl, variant), LENGTHS)
 
 
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
-def test_oclgrind_finds_no_access_out_of_bounds_and_no_race(tmp_path):
-    log = tmp_path / "log"
-    # Oclgrind cannot run what the compiler makes of `restrict`, or a prefetch.
-    checks = ["--data-races", "--build-options", "-Drestrict= -D__builtin_prefetch(...)=", "--log", log]
-    command = ["oclgrind", *checks, sys.executable, template_cases.__file__]
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(sys.path),
-        "ONNX_EXEC_CACHE_DIR": str(tmp_path),
-    }
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.stdout.split() == list(CASES), result.stderr
-    assert log.read_text() == ""
+def test_oclgrind_finds_no_access_out_of_bounds_and_no_race(oclgrind):
+    assert oclgrind(template_cases.__file__) == list(CASES)
+
+
+@pytest.mark.parametrize("reach", [64, 127])
+def test_byte_products_are_exact_at_the_ends_of_their_range(opencl, reach):
+    """Pairs of 255 * 127 would saturate the instruction that small weights may use."""
+    rng = np.random.default_rng(0)
+    w = rng.choice([-reach, reach], (39, 37)).astype(np.int8)
+    x = rng.choice([0, 254, 255], (11, 39)).astype(np.uint8)
+    text = "g (uint8[11, 39] x) => (int32[11, 37] y) { y = MatMulInteger(x, w, zero) }"
+    want = (x.astype(np.int32) - 3) @ w.astype(np.int32)
+    check(parse(text, w=w, zero=np.uint8(3)), {"x": x}, opencl, [want])
+
+
+def test_products_of_bfloat16_pairs(cpu):
+    target = replace(cpu.target, features=cpu.target.features | {"emulated"})
+    device = OpenCLDevice(cpu.handle, "pairs", cpu.kind, target)
+    text = """g (float[1, 9, 7, 5] x) => (float[1, 21, 4, 3] y) {
+        a = Conv(x, first)
+        y = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(a, second)
+    }"""
+    model = parse(text, first=normal(18, 9, 1, 1, scale=0.3), second=normal(21, 18, 3, 3, scale=0.08))
+    feeds = {"x": normal(1, 9, 7, 5)}
+    session = check(model, feeds, device, rtol=0, atol=0.03, precision="bf16")
+    assert "& -65536" in session.profile(feeds)[0].source or "vdpbf16ps" in session.profile(feeds)[0].source
+
+
+def test_plain_kernels_hold_no_assembly(cpu):
+    """PoCL 4 to 6 crash on it."""
+    text = (
+        "g (float[9, 40] x) => (float[9, 40] y) { a = MatMul(x, w)  b = Clip(a, low, high)  y = Sigmoid(b) }"
+    )
+    model, feeds = parse(text, w=normal(40, 40), low=np.float32(0), high=np.float32(6)), {"x": normal(9, 40)}
+    assert "asm" not in check(model, feeds, cpu).profile(feeds)[0].source
