@@ -155,19 +155,24 @@ def _power_of_two(sign: int) -> str:
     const {{T}} whole = as_{{T}}(as_uint{{w}}(shifted) << 23), fraction = {_horner(_EXP2, "r")};"""
 
 
-# Each is a function's text from its first parameter to before its closing brace.
+# Each is a function's text from its first parameter to before its closing brace. A clamp's upper
+# bound is hidden: knowing both bounds, LLVM turns two instructions into four.
 _HELPERS = {
     "exp": f"""{{T}} x) {{{{
     // exp(x) = 2^n exp(r). Results below 2^-125 become zero.
     x = x < -87.0f ? -87.0f : x;
-    x = x > opaque(89.0f) ? opaque(89.0f) : x;
+    const volatile float hidden = 89.0f;
+    const float top = hidden;
+    x = x > top ? top : x;
     const {{T}} shifted = x * 1.442695041f + 12583038.0f, n = shifted - 12583038.0f;
     const {{T}} r = n * 2.12194440e-4f + (n * -0.693359375f + x);
     const {{T}} twice = {_horner((0.0027502818, 0.016737843, 0.083339066, 0.33333036, 0.99999976, 2.0, 2.0), "r")};
     return twice * as_{{T}}(as_uint{{w}}(shifted) << 23);""",
     "sigmoid": f"""{{T}} x) {{{{
     x = x < -88.7f ? -88.7f : x;
-    x = x > opaque(87.0f) ? opaque(87.0f) : x;
+    const volatile float hidden = 87.0f;
+    const float top = hidden;
+    x = x > top ? top : x;
     {_power_of_two(-1)}
     return 1 / (fraction * whole + 1);""",
     "decay": f"""{{T}} x) {{{{
@@ -212,20 +217,10 @@ _HELPERS = {
     return b < ({T})0 && abs(a) != ({U})1 ? ({T})0 : as_{T}(result);""",
 }
 
-# Knowing both bounds of a clamp, LLVM turns its two instructions into four. This hides one.
-OPAQUE = """INLINE float opaque(float x) {
-#if defined(__x86_64__) && defined(POCL_DEVICE_ADDRESS_BITS)
-    __asm__("" : "+x"(x));
-#endif
-    return x;
-}"""
-
 
 def fill_in(template: str, operands: list[str], dtype: np.dtype, width: int, helpers: dict[str, str]) -> str:
     """The text of a template. The helpers that it calls are added to `helpers`, theirs first."""
     name = c_type(dtype, width)
-    if "opaque(" in template or any("opaque(" in operand for operand in operands):
-        helpers["opaque"] = OPAQUE
     fields = {"T": name, "U": "u" + name.removeprefix("u"), "w": suffix(width), "bits": 8 * dtype.itemsize}
     for helper, text in _HELPERS.items() if "_{T}(" in template else ():
         if f"{helper}_{{T}}(" in template and f"{helper}_{name}" not in helpers:

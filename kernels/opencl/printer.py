@@ -161,9 +161,12 @@ class Printer(Code):
             x.dtype == dtypes.FLOAT32 and np.float32(x.value).view(np.uint32) % 4096 and np.isfinite(x.value)
         )
         if learnt and self.target.is_cpu:
-            buffer = self._numbers.setdefault(x.value, Buffer.constant(np.array([x.value], np.float32)))
-            return self.load(buffer, 0, 1)
+            return self._from_memory(x)
         return Printed(functions.literal(x.value, x.dtype))
+
+    def _from_memory(self, x: Expr) -> Printed:
+        assert isinstance(x, Const)
+        return self.load(self._numbers.setdefault(x.value, Buffer.constant(np.float32([x.value]))), 0, 1)
 
     def _lane_range(self, size: Size) -> tuple[Size, int | None]:
         """The first lane's index and the step between lanes, which is None unless it is a constant."""
@@ -195,7 +198,8 @@ class Printer(Code):
                     function, args = "at_least" if x.function == "maximum" else "at_most", (value, bound)
         values = [self.value(arg) for arg in args]
         if function == "at_most" and x.dtype == dtypes.FLOAT32 and self.target.is_cpu:
-            values[1] = Printed(f"opaque({values[1].text})")
+            # Knowing both bounds of a clamp, LLVM turns its two instructions into four.
+            values[1] = self._from_memory(args[1])
         if function == "where" and max(value.width for value in values) > 1:
             values[0] = Printed(self.widen(values[0], dtypes.BOOL, self.width), self.width)
         return self.apply(function, values, args[-1].dtype, x.dtype)

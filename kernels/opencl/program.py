@@ -92,7 +92,7 @@ void run(const ulong call_address) {{{{
         }}}}
         if (done) atomic_add(finished, done);
         while (*finished < tiles) PAUSE;
-        ACQUIRE;
+        atomic_add(finished, 0); // Orders the reads that follow after the wait.
         counters = finished + {COUNTER_INTS};
     }}}}
     // The last worker to leave clears the counters for the next launch.
@@ -100,13 +100,13 @@ void run(const ulong call_address) {{{{
         for (volatile global int *counter = left; counter < counters; counter += {COUNTER_INTS}) *counter = 0;
 }}}}"""
 
-_RUN_MACROS = """#define OPERAND(n) (region[row[%d + 2 * n]] + row[%d + 2 * n])
+_RUN_MACROS = f"""#define OPERAND(n) (region[row[{ROW_OPERANDS} + 2 * n]] + row[{ROW_OPERANDS + 1} + 2 * n])
+
 #if defined(__x86_64__) && defined(POCL_DEVICE_ADDRESS_BITS)
-#define PAUSE __asm__ volatile("pause")
+#define PAUSE __builtin_ia32_pause()
 #else
 #define PAUSE
-#endif
-#define ACQUIRE atomic_add(finished, 0)""" % (ROW_OPERANDS, ROW_OPERANDS + 1)  # noqa: UP031
+#endif"""
 
 
 def _run_entry(kernels: Sequence[Kernel]) -> str:
@@ -134,7 +134,9 @@ def assemble(
     """`notes` say what each kernel computes. They become comments, so they hold no text from the model."""
     numbers: dict[str, int] = {}
     functions, distinct, parts, helpers = [], [], [], dict[str, str]()
-    qualifier = "__attribute__((noinline))" if one_launch else "INLINE"
+    # Unless told, LLVM splits AVX-512 vectors in two, and the sums no longer fit in the registers.
+    wide = ", min_vector_width(512)" if target.width == 16 else ""
+    qualifier = f"__attribute__((noinline{wide}))" if one_launch else "INLINE"
     for kernel, note in zip(kernels, notes, strict=True):
         definition = _definition(kernel, symbols)
         if definition not in numbers:

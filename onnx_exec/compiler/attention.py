@@ -73,7 +73,11 @@ def match_attention(
     except LookupError:
         return None
     path = _path_to_product(score, producers, {})
-    if path is None or sizes.same(shape_of(score)[-1], 0) or dtypes.widened(dtype_of(score)) != dtypes.FLOAT32:
+    if (
+        path is None
+        or sizes.same(shape_of(score)[-1], 0)
+        or dtypes.widened(dtype_of(score)) != dtypes.FLOAT32
+    ):
         return None
     inner.update(path)
     escapes = any(

@@ -72,7 +72,8 @@ def is_widening(node: Node) -> bool:
     """Whether a node is a cast that loading its operand does anyway."""
     if node.op != "elementwise" or node.attrs["function"] != "cast":
         return False
-    return dtypes.widened(dtype_of(operands(node)[0])) == node.output.dtype
+    source, result = dtype_of(operands(node)[0]), node.output.dtype
+    return dtypes.widened(source) == result or (source, result) == (dtypes.UINT8, dtypes.INT16)
 
 
 def is_depthwise(node: Node) -> bool:

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 
 BOOL = np.dtype(np.bool_)
+UINT8 = np.dtype(np.uint8)
 INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)

@@ -15,7 +15,6 @@ from onnx_exec.runtime.plan import Binding
 
 # A chain ends after this much work per compute unit, so that no launch trips a desktop's watchdog.
 CHAIN_FLOPS, CHAIN_TILES = 10**9, 2000
-MAX_PREFETCHED_LINES = 2048
 
 
 class GpuPlan(BufferPlan):
@@ -73,8 +72,9 @@ class GpuPlan(BufferPlan):
                 (written if writes else read).add(place)
             first, tickets = tickets, tickets + binding.tiles[position]
             words += [self.code.functions[position], first, tickets, needed]
-            words += [program.LINK_OPERANDS + len(operands), *self._lookahead(binding, position)]
-            words += self._addresses(binding, position)
+            row = binding.table[self.rows[position] + ROW_OPERANDS : self.rows[position + 1]]
+            addresses = (row[::2] + 1 << program.REGION_SHIFT) + row[1::2]
+            words += [program.LINK_OPERANDS + len(operands), *addresses.tolist()]
         table = self.device.tensor(np.array(words, np.int64))
         fixed = [
             table.memory,
@@ -84,19 +84,3 @@ class GpuPlan(BufferPlan):
         ]
         groups = min(tickets, self.device.target.units)
         return Call(self.kernel(positions[0]), fixed, [FAULT, *range(self._region_count)], groups)
-
-    def _addresses(self, binding: Binding, position: int) -> list[int]:
-        row = binding.table[self.rows[position] + ROW_OPERANDS : self.rows[position + 1]]
-        return ((row[::2] + 1 << program.REGION_SHIFT) + row[1::2]).tolist()
-
-    def _lookahead(self, binding: Binding, position: int) -> tuple[int, int]:
-        """Where a later product's packed weights start, and how many lines of them each tile prefetches."""
-        later = position + program.LOOKAHEAD
-        for n, operand in enumerate(
-            self.launches[later].kernel.operands if later < len(self.launches) else ()
-        ):
-            buffer = operand.buffer
-            if buffer.contents and buffer.contents.pack and not operand.offset:
-                lines = int(buffer.nbytes) // (program.LINE_BYTES * binding.tiles[position])
-                return self._addresses(binding, later)[n], min(lines, MAX_PREFETCHED_LINES)
-        return 0, 0

@@ -31,7 +31,6 @@ build_log = logging.getLogger("onnx_exec.build")
 ALIGNMENT = 64
 _PROBE = "kernel void probe(global ulong *out) { out[0] = (ulong)out; out[1] = 42; }"
 _TIMED = cl.command_queue_properties.PROFILING_ENABLE
-_CPU_FEATURES = {"avx2", "avx512_vnni", "avx512_bf16"}
 FORKED = (
     "OpenCL drivers do not survive a fork, and this process was forked after one had started. Use the "
     "'spawn' or 'forkserver' start method, or device='numpy'."
@@ -244,13 +243,23 @@ def _describe(handle: cl.Device, kind: str) -> Target:
         return _with_tensor_cores(portable, handle)
     if hasattr(os, "sched_getaffinity"):
         units = min(units, len(os.sched_getaffinity(0)))
-    width, flags = min(max(handle.native_vector_width_float, 4), 16), _cpu_flags()
+    width = min(max(handle.native_vector_width_float, 4), 16)
     # Intel's driver reports a core's own cache as the global one, and PoCL as local memory.
     own_cache = (
         handle.global_mem_cache_size if handle.global_mem_cache_size <= 1 << 22 else handle.local_mem_size
     )
-    # Of the CPU drivers, only PoCL compiles inline assembly.
-    features = flags & _CPU_FEATURES if "pocl" in handle.platform.vendor.lower() and width >= 8 else set()
     registers = 32 if width == 16 or platform.machine().lower() in ("aarch64", "arm64") else 16
     cache_bytes = min(max(own_cache, 1 << 18), 1 << 21)
-    return Target(1, units, width, registers, cache_bytes, doubles=doubles, features=frozenset(features))
+    return Target(
+        1, units, width, registers, cache_bytes, doubles=doubles, features=_instructions(handle, width)
+    )
+
+
+def _instructions(handle: cl.Device, width: int) -> frozenset[str]:
+    """The CPU's instruction sets that this driver lets kernels use."""
+    version = re.search(r"PoCL (\d+)", handle.platform.version, re.IGNORECASE)
+    if version is None or width < 8:
+        return frozenset()
+    # The dot products need inline assembly, on which PoCL 4 to 6 crash.
+    usable = {"avx2"} if 4 <= int(version[1]) <= 6 else {"avx2", "avx512_vnni", "avx512_bf16"}
+    return frozenset(_cpu_flags() & usable)

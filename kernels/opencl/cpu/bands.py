@@ -54,11 +54,13 @@ class _Bands:
         self.height, self.width = step.term.extents
         (self.top, _), (self.left, _) = window.pads
         self.panel = max(16, target.width)
+        self.pieces = estimate(step.axes[0].extent) * max(estimate(step.spatial[0].extent) // 8, 1)
         if product := step.producer:
-            dot = choose_dot(product.a.dtype, product.total.dtype, product.narrow, target)
+            dot = choose_dot(product, target)
             assert dot is not None
             self.panel = (
-                block_shape(self.height * self.width, step.channel.extent, dot, target)[1] * target.width
+                block_shape(self.height * self.width, step.channel.extent, dot, target, self.pieces)[1]
+                * target.width
             )
         self.run = stencil.run_length(step, target)
         self.runs = ceil_div(step.spatial[1].extent, self.run)
@@ -137,7 +139,7 @@ class _Bands:
         address = self._address(y.index - top, x.index, product.column.index - panel * self.panel)
         total = Slot(product.total.dtype, [y, x, product.column])
         store = expr.rewriter({}, {product.total: total})(Store(self.cached, address, product.store.value))
-        multiplier = Multiplier(code, replace(product, rows=[y, x], total=total, store=store))
+        multiplier = Multiplier(code, replace(product, rows=[y, x], total=total, store=store), self.pieces)
         assert multiplier.width == self.panel
         lines = sizes.maximum(top, 0), sizes.maximum(sizes.minimum(top + self.rows, self.height), 0)
         start, stop = (

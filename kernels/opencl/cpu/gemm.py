@@ -23,9 +23,7 @@ def applies(step: Product, target: Target) -> bool:
     """Not for so few columns that a plain reduction wastes less."""
     narrow = isinstance(step.column.extent, int) and 4 * step.column.extent <= target.width
     empty = sizes.same(count(step.depth), 0)
-    return (
-        not (narrow or empty) and choose_dot(step.a.dtype, step.total.dtype, step.narrow, target) is not None
-    )
+    return not (narrow or empty) and choose_dot(step, target) is not None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_exec.ir import sizes
+from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import count, estimate, position
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
@@ -21,13 +21,15 @@ from onnx_exec.kernels.opencl.steps import Product
 
 
 class Multiplier:
-    def __init__(self, code: Printer, step: Product) -> None:
-        dot = choose_dot(step.a.dtype, step.total.dtype, step.narrow, code.target)
+    def __init__(self, code: Printer, step: Product, pieces: int = 0) -> None:
+        dot = choose_dot(step, code.target)
         assert dot is not None
+        if dot.operand == dtypes.UINT8:
+            step = replace(step, a=step.a.args[0])
         if load := expr.heaviest_load(step.a):
             step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
         self.code, self.dot, self.rows = code, dot, count(step.rows)
-        self.height, self.vectors = block_shape(self.rows, step.column.extent, dot, code.target)
+        self.height, self.vectors = block_shape(self.rows, step.column.extent, dot, code.target, pieces)
         self.width = self.vectors * code.target.width
         self.panels = ceil_div(step.column.extent, self.width)
         self.steps = ceil_div(count(step.depth), dot.pack)
@@ -40,7 +42,7 @@ class Multiplier:
         # Blocks that stay within one line of an image are simpler to address, if little is wasted by that.
         self._line = self.rows
         if len(self.step.rows) > 1 and isinstance(line := self.step.rows[-1].extent, int):
-            height, _ = block_shape(line, step.column.extent, dot, code.target)
+            height, _ = block_shape(line, step.column.extent, dot, code.target, pieces)
             waste = -line % height / line
             if height >= self.height - 1 and waste <= min(0.02 + 2 / estimate(self.steps), 0.08):
                 self._line, self.height = line, height

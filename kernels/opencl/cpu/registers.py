@@ -1,7 +1,7 @@
 """The inner product of every CPU template: a block of sums held in vector registers.
 
 Each step broadcasts one 32-bit word per row and multiplies it with a few vectors of words. A word is
-a float, or a pair of 16-bit numbers where the CPU has an instruction that multiplies pairs.
+a float, or two or four narrower numbers where the CPU has an instruction that multiplies them.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,9 +12,12 @@ import numpy as np
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Size, ceil_div
+from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
+from onnx_exec.kernels.opencl.expr import Call
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
+from onnx_exec.kernels.opencl.steps import Product
 from onnx_exec.kernels.opencl.target import Target
 
 MAX_HEIGHT = 12
@@ -38,25 +41,51 @@ class Dot:
 
 
 FLOATS = Dot(dtypes.FLOAT32, dtypes.FLOAT32, "{c} += {a} * {b};")
-_PAIRS = '__asm__("%s %%2, %%1, %%0" : "+v"({c}) : "v"({a}), "v"({b}));'
-_SHORTS = '{{ int{w} p; __asm__("vpmaddwd %2, %1, %0" : "=v"(p) : "v"({a}), "v"({b})); {c} += p; }}'
+# Where an instruction takes unsigned and signed bytes, `a` is the unsigned one.
+_ASSEMBLY = '__asm__("%s %%2, %%1, %%0" : "+v"({c}) : "v"({a}), "v"({b}));'
 _PORTABLE_SHORTS = "{c} += ({a} >> 16) * ({b} >> 16) + ({a} << 16 >> 16) * ({b} << 16 >> 16);"
+# What vdpbf16ps computes, so that tests reach the code round it on any CPU.
+_EMULATED_BFLOATS = (
+    "{c} += as_float{w}({a} << 16) * as_float{w}({b} << 16)"
+    " + as_float{w}({a} & -65536) * as_float{w}({b} & -65536);"
+)
+_X86 = """#define AS(type, x) __builtin_astype(x, type __attribute__((vector_size(%(bytes)d))))
+#define SHORTS(a, b) as_int%(width)d(__builtin_ia32_pmaddwd%(bits)d(AS(short, a), AS(short, b)))
+#define BYTES(a, b) SHORTS(__builtin_ia32_pmaddubsw%(bits)d(AS(char, a), AS(char, b)), (int%(width)d)0x10001)"""
+# Two products of a byte and a weight up to this size still fit in 16 bits.
+_SMALL_WEIGHT = 64
 
 
-def choose_dot(operand: np.dtype, total: np.dtype, narrow: np.dtype | None, target: Target) -> Dot | None:
+def choose_dot(step: Product, target: Target) -> Dot | None:
+    """The widest instruction that the operands and the CPU allow."""
+    total, wide = step.total.dtype, target.width == 16
     if total == dtypes.FLOAT32:
-        if narrow == dtypes.BFLOAT16 and "avx512_bf16" in target.features and target.width == 16:
-            return Dot(dtypes.BFLOAT16, total, _PAIRS % "vdpbf16ps")
+        if step.narrow == dtypes.BFLOAT16 and "avx512_bf16" in target.features and wide:
+            return Dot(dtypes.BFLOAT16, total, _ASSEMBLY % "vdpbf16ps")
+        if step.narrow == dtypes.BFLOAT16 and "emulated" in target.features:
+            return Dot(dtypes.BFLOAT16, total, _EMULATED_BFLOATS)
         return FLOATS
-    if (operand, total) != (dtypes.INT16, dtypes.INT32):
+    if (step.a.dtype, total) != (dtypes.INT16, dtypes.INT32):
         return None
-    if "avx512_vnni" in target.features and target.width == 16:
-        return Dot(operand, total, _PAIRS % "vpdpwssd")
-    return Dot(operand, total, _SHORTS if "avx2" in target.features else _PORTABLE_SHORTS, spare=1)
+    if "avx2" not in target.features:
+        return Dot(dtypes.INT16, total, _PORTABLE_SHORTS, spare=1)
+    weights = expr.constant_view(step.b, [*step.batch, *step.depth, step.column])
+    least, greatest = (weights.min(), weights.max()) if weights is not None else (-256, 256)
+    bytes_in = isinstance(step.a, Call) and step.a.function == "cast" and step.a.args[0].dtype == dtypes.UINT8
+    if "avx512_vnni" in target.features and wide:
+        if bytes_in and least >= -128 and greatest < 128:
+            return Dot(dtypes.UINT8, total, _ASSEMBLY % "vpdpbusd")
+        return Dot(dtypes.INT16, total, _ASSEMBLY % "vpdpwssd")
+    if bytes_in and max(-least, greatest) <= _SMALL_WEIGHT:
+        return Dot(dtypes.UINT8, total, "{c} += BYTES({a}, {b});", spare=2)
+    return Dot(dtypes.INT16, total, "{c} += SHORTS({a}, {b});", spare=1)
 
 
-def block_shape(rows: Size, columns: Size, dot: Dot, target: Target) -> tuple[int, int]:
-    """The rows and the vectors of a block. Weights are packed by its width, so that ignores `rows` if it can."""
+def block_shape(rows: Size, columns: Size, dot: Dot, target: Target, pieces: int = 0) -> tuple[int, int]:
+    """The rows and the vectors of a block. Weights are packed by its width, so that ignores `rows` if it can.
+
+    If the rows can be shared out in only so many `pieces`, narrower panels may keep more cores busy.
+    """
 
     def most_rows(vectors: int) -> int:
         return min((target.registers - vectors - 1 - dot.spare) // vectors, MAX_HEIGHT)
@@ -64,13 +93,15 @@ def block_shape(rows: Size, columns: Size, dot: Dot, target: Target) -> tuple[in
     def cost(vectors: int) -> float:
         height = min(most_rows(vectors), rows) if isinstance(rows, int) else most_rows(vectors)
         cycles = max(height * vectors, height + vectors, 8) + 0.01 * abs(vectors - target.registers // 8)
-        return ceil_div(estimate(columns), vectors * target.width) * cycles / height
+        panels = ceil_div(estimate(columns), vectors * target.width)
+        return (ceil_div(panels * pieces, target.units) if pieces else panels) * cycles / height
 
     vectors = min(range(1, 5), key=cost)
     height = most_rows(vectors)
     if isinstance(rows, int):
-        # The last block computes rows that are not there. A block also has a fixed cost.
-        height = min(range(1, height + 1), key=lambda n: ceil_div(rows, n) * (max(n * vectors, 9) + 0.6))
+        # The last block computes rows that are not there. Each block also streams a panel.
+        stream = 0.3 * vectors * target.width / 8
+        height = min(range(1, height + 1), key=lambda n: ceil_div(rows, n) * (max(n * vectors, 9) + stream))
     return height, vectors
 
 
@@ -80,6 +111,12 @@ class Block:
     def __init__(self, code: Printer, dot: Dot, rows: int, vectors: int) -> None:
         self.code, self.dot, self.width = code, dot, code.target.width
         self.type = c_type(dot.total, self.width)
+        if "SHORTS(" in dot.statement or "BYTES(" in dot.statement:
+            code.helpers["SHORTS"] = _X86 % {
+                "width": self.width,
+                "bytes": 4 * self.width,
+                "bits": 32 * self.width,
+            }
         stem = code.name("sum")
         self.sums = [[f"{stem}_{row}{vector}" for vector in range(vectors)] for row in range(rows)]
         for row in self.sums:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from onnx_exec.ir import dtypes, sizes
-from onnx_exec.ir.indexing import Axis, count, estimate
+from onnx_exec.ir.indexing import Axis, count, estimate, likely
 from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer, Contents
@@ -68,7 +68,7 @@ def choose(step: Product, target: Target) -> Transform | None:
         return None
     depth, columns = estimate(image.taps[-1].extent), estimate(step.column.extent)
     images, height, width = (estimate(axis.extent) for axis in step.rows)
-    dot = choose_dot(FLOAT, FLOAT, step.narrow, target)
+    dot = choose_dot(step, target)
     assert dot is not None
 
     def cycles(points: int, patches: int, rate: int, transforms: int) -> float:
@@ -138,7 +138,8 @@ class _Winograd:
             *(Axis(axis.name, ceil_div(axis.extent, transform.outputs)) for axis in spatial),
         ]
         self.patches = count(self.patch_axes)
-        self.height, self.vectors = block_shape(self.patches, step.column.extent, FLOATS, target)
+        pieces = ceil_div(likely(self.patches), 18)
+        self.height, self.vectors = block_shape(self.patches, step.column.extent, FLOATS, target, pieces)
         self.width = self.vectors * target.width
         self.panels = ceil_div(estimate(step.column.extent), self.width)
         self._choose_tiles(target)
