@@ -46,7 +46,7 @@ def arange(count: Size, dtype: Any = np.int64) -> Array:
 
 def broadcast_to(x: Array, shape: Any) -> Array:
     shape = as_shape(shape)
-    return primitives.broadcast(lift(x), shape) if is_traced(x, shape) else np.broadcast_to(x, shape)  # type: ignore[arg-type]
+    return primitives.broadcast(lift(x), shape) if is_traced(x, shape) else np.broadcast_to(x, shape)
 
 
 def full(shape: Any, fill: Any, dtype: Any) -> Array:
@@ -83,7 +83,7 @@ def pad(x: Array, pads: Sequence[tuple[Size, Size]], fill: Array = 0) -> Array:
 
 
 def scatter(x: Array, indices: Sequence[Array], updates: Array, function: str | None = None) -> Array:
-    """A copy of `x` after `x[tuple(indices)] = updates`, or after add, multiply, maximum or minimum with them."""
+    """A copy of `x` after `x[tuple(indices)] = updates`, or after combining with them by `function`."""
     if is_traced(x, indices, updates):
         return primitives.scatter(
             lift(x), [lift(i) for i in indices], numpy_api.typed(updates, x.dtype), function

@@ -71,7 +71,8 @@ def matmul(a: np.ndarray, b: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def _tap(padded: np.ndarray, window: Window, tap: Sequence[int], spatial: Sequence[Any]) -> np.ndarray:
     """The element that one tap of the kernel sees from each output position."""
     axes = zip(tap, window.dilations, window.strides, spatial, strict=True)
-    return padded[(..., *(slice(t * gap, t * gap + size * stride, stride) for t, gap, stride, size in axes))]
+    key: Any = (..., *(slice(t * gap, t * gap + size * stride, stride) for t, gap, stride, size in axes))
+    return padded[key]
 
 
 def conv(padded: np.ndarray, w: np.ndarray, window: Window, shape: Any, dtype: np.dtype) -> np.ndarray:

@@ -32,7 +32,7 @@ class Expr:
 
 
 class Indirect(Symbol):
-    """An index read from memory. It counts from the end if negative, and is clamped and flagged if out of range."""
+    """An index read from memory. Negative, it counts from the end; out of range, it is clamped and flagged."""
 
     __slots__ = ("extent", "source")
 
@@ -215,7 +215,7 @@ def walk(*roots: Expr) -> Iterator[Expr]:
 
 
 def rewriter(
-    values: Mapping[Symbol, Size] | None = None, replacements: Mapping[Expr, Expr] | None = None
+    values: Mapping[Any, Size] | None = None, replacements: Mapping[Expr, Expr] | None = None
 ) -> Callable[[Any], Any]:
     """A function that replaces axes by `values`, and whole subexpressions, and keeps sharing."""
     done, bound = dict(replacements or {}), dict(values or {})

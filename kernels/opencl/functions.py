@@ -132,6 +132,8 @@ def _horner(coefficients: tuple[float, ...], x: str) -> str:
     return text
 
 
+# 2 exp(r) where |r| <= ln(2) / 2.
+_TWICE_EXP = (0.0027502818, 0.016737843, 0.083339066, 0.33333036, 0.99999976, 2.0, 2.0)
 # 2^r on [-0.5, 0.5], to 1e-7.
 _EXP2 = (0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0)
 # 2^r - 1 = r P(r) on [-0.5, 0.5], and log2(1 - erf(a)) = a P(a) on [0, 4]. The highest power comes first.
@@ -166,7 +168,7 @@ _HELPERS = {
     x = x > top ? top : x;
     const {{T}} shifted = x * 1.442695041f + 12583038.0f, n = shifted - 12583038.0f;
     const {{T}} r = n * 2.12194440e-4f + (n * -0.693359375f + x);
-    const {{T}} twice = {_horner((0.0027502818, 0.016737843, 0.083339066, 0.33333036, 0.99999976, 2.0, 2.0), "r")};
+    const {{T}} twice = {_horner(_TWICE_EXP, "r")};
     return twice * as_{{T}}(as_uint{{w}}(shifted) << 23);""",
     "sigmoid": f"""{{T}} x) {{{{
     x = x < -88.7f ? -88.7f : x;

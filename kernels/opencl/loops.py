@@ -117,14 +117,16 @@ def items(code: Printer, axes: Sequence[Axis], per_tile: int) -> Iterator[None]:
     total = count(axes)
     if code.target.is_cpu:
         first = Symbol("tile", 0, ceil_div(total, per_tile)).size * per_tile
-        with code.loop("item", sizes.minimum(first + per_tile, total), first, limit=total) as item:
-            with code.bind(code.decode(item, axes)):
-                yield
+        stop = sizes.minimum(first + per_tile, total)
+        with code.loop("item", stop, first, limit=total) as item, code.bind(code.decode(item, axes)):
+            yield
         return
     position = f"tile * {per_tile} + (int)get_local_id(0)"
-    with code.block(f"if ({position} < {code.text(total)})"):
-        with code.bind(code.decode(code.integer("item", position, total), axes)):
-            yield
+    with (
+        code.block(f"if ({position} < {code.text(total)})"),
+        code.bind(code.decode(code.integer("item", position, total), axes)),
+    ):
+        yield
 
 
 def _per_tile(target: Target, elements: Size) -> int:

@@ -96,7 +96,7 @@ class Printer(Code):
 
     def index(self, size: Size) -> Size:
         """An index in terms of the C variables now bound."""
-        read = {symbol: self._indirect(symbol) for symbol in indirects(size)}
+        read: dict[Symbol, Size] = {symbol: self._indirect(symbol) for symbol in indirects(size)}
         return recombine(sizes.substitute(size, {**self._bound, **read} if read else self._bound))
 
     def _indirect(self, symbol: Indirect) -> Size:
@@ -166,7 +166,9 @@ class Printer(Code):
 
     def _from_memory(self, x: Expr) -> Printed:
         assert isinstance(x, Const)
-        return self.load(self._numbers.setdefault(x.value, Buffer.constant(np.float32([x.value]))), 0, 1)
+        return self.load(
+            self._numbers.setdefault(x.value, Buffer.constant(np.array([x.value], np.float32))), 0, 1
+        )
 
     def _lane_range(self, size: Size) -> tuple[Size, int | None]:
         """The first lane's index and the step between lanes, which is None unless it is a constant."""
@@ -180,7 +182,8 @@ class Printer(Code):
     def _each_lane(self) -> Iterator[str]:
         lane = self._lanes[self.width]
         with self.loop("lane", self.width, unroll=self.width) as at:
-            with self.bind({axis: sizes.substitute(v, {lane: at}) for axis, v in self._bound.items()}, 1):
+            scalar = {axis: sizes.substitute(index, {lane: at}) for axis, index in self._bound.items()}
+            with self.bind(scalar, 1):
                 yield self.text(at)
 
     def _lane_by_lane(self, x: Expr) -> Printed:

@@ -52,7 +52,8 @@ void launch{number}(global const long *table, const int first, const long scratc
     local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
     global const long *row = table + first;
     for (int tile = get_group_id(0); tile < row[{ROW_TILES}]; tile += get_num_groups(0))
-        step{number}(tile, -1, table, fault, arena + get_group_id(0) * scratch_bytes, (local char *)shared{pointers});
+        step{number}(tile, -1, table, fault, arena + get_group_id(0) * scratch_bytes,
+            (local char *)shared{pointers});
 }}"""
 
 
@@ -61,8 +62,8 @@ CALL_TABLE, CALL_FIRST, CALL_END, CALL_COUNTERS, CALL_SCRATCH, CALL_FAULT, CALL_
 # Counters have a cache line each. A kernel has one per worker, and one for its finished tiles.
 COUNTER_INTS = 16
 
-_RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. Each worker takes the
-// tiles of its own share first, so that a core mostly reads what it wrote, and then helps the others.
+_RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. A worker takes
+// its own share of the tiles first, so that a core mostly reads what it wrote, and then helps the others.
 // It waits only for tiles that a running worker has taken, so any number of workers may be resident.
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) __attribute__((intel_vec_len_hint(1)))
 void run(const ulong call_address) {{{{
@@ -73,7 +74,8 @@ void run(const ulong call_address) {{{{
     volatile global int *counters = left + {COUNTER_INTS};
     const int me = get_group_id(0), workers = get_num_groups(0);
     global char *scratch = (global char *)region[0] + me * call[{CALL_SCRATCH}];
-    for (global const long *row = table + call[{CALL_FIRST}]; row < table + call[{CALL_END}]; row += row[{ROW_LENGTH}]) {{{{
+    global const long *end = table + call[{CALL_END}];
+    for (global const long *row = table + call[{CALL_FIRST}]; row < end; row += row[{ROW_LENGTH}]) {{{{
         const int tiles = row[{ROW_TILES}];
         volatile global int *finished = counters + workers * {COUNTER_INTS};
         int previous = -1, done = 0;
@@ -113,9 +115,8 @@ def _run_entry(kernels: Sequence[Kernel]) -> str:
     cases = []
     for number, kernel in enumerate(kernels):
         pointers = "".join(f", ({kind})OPERAND({n})" for n, kind in enumerate(pointer_types(kernel)))
-        cases.append(
-            f"{' ' * 16}case {number}: step{number}(tile, previous, table, fault, scratch, 0{pointers}); break;"
-        )
+        call = f"step{number}(tile, previous, table, fault, scratch, 0{pointers})"
+        cases.append(f"{' ' * 16}case {number}: {call}; break;")
     return _RUN_MACROS + "\n\n" + _RUN.format(cases="\n".join(cases))
 
 
@@ -133,7 +134,7 @@ def assemble(
 ) -> Program:
     """`notes` say what each kernel computes. They become comments, so they hold no text from the model."""
     numbers: dict[str, int] = {}
-    functions, distinct, parts, helpers = [], [], [], dict[str, str]()
+    functions, distinct, parts, helpers = [], list[Kernel](), [], dict[str, str]()
     # Unless told, LLVM splits AVX-512 vectors in two, and the sums no longer fit in the registers.
     wide = ", min_vector_width(512)" if target.width == 16 else ""
     qualifier = f"__attribute__((noinline{wide}))" if one_launch else "INLINE"

@@ -112,7 +112,7 @@ def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Arra
     b = centred(b, b_zero)
     if (a.dtype, b.dtype) == (dtypes.UINT8, dtypes.INT16) and a_zero is not None and min(a.ndim, b.ndim) > 1:
         # With the zero point taken out of the product, a CPU can multiply the bytes as they are.
-        offsets = _per_row(a_zero).astype(np.int32) * b.sum(-2, np.int32, keepdims=True)
+        offsets = convert(_per_row(a_zero), dtypes.INT32) * b.sum(-2, np.int32, keepdims=True)
         return xp.matmul(centred(a, None), b, np.int32) - offsets
     a = centred(a, _per_row(a_zero))
     return xp.matmul(a, b, np.int32 if a.dtype == b.dtype == dtypes.INT16 else np.float32)

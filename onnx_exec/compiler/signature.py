@@ -23,7 +23,7 @@ Slot = tuple[Value, int]
 def describe(x: Any, read: bool) -> tuple[Hashable, tuple[int, ...]]:
     """The part of an input that a plan always depends on, and the numbers that it may leave open."""
     if not hasattr(x, "dtype"):
-        return type(x), ()
+        return type(x).__name__, ()
     if not read:
         return (x.dtype, len(x.shape)), x.shape
     array = np.asarray(x)

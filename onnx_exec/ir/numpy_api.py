@@ -171,9 +171,8 @@ def _tile(x: Tensor, repeats: Any) -> Any:
     rank = max(len(repeats), x.ndim)
     pairs = list(zip((1,) * (rank - len(repeats)) + repeats, (1,) * (rank - x.ndim) + x.shape, strict=True))
     spaced = x.reshape([size for _, extent in pairs for size in (1, extent)])
-    return np.broadcast_to(spaced, [size for pair in pairs for size in pair]).reshape(
-        [a * b for a, b in pairs]
-    )  # type: ignore[arg-type]
+    spread = primitives.broadcast(lift(spaced), tuple(size for pair in pairs for size in pair))
+    return spread.reshape([a * b for a, b in pairs])
 
 
 @traces(np.repeat)
@@ -203,7 +202,7 @@ def getitem(x: Tensor, key: Any) -> Any:
     at = next((n for n, k in enumerate(keys) if k is Ellipsis), len(keys))
     keys[at : at + 1] = [slice(None)] * missing
     fancy = any(isinstance(k, Tensor | np.ndarray) for k in keys)
-    ranges, shape, picks = [], [], {}
+    ranges, shape, picks = [], list[Size](), {}
     extents = iter(x.shape)
     for n, k in enumerate(keys):
         if k is None:

@@ -23,9 +23,9 @@ VIEWS = ("reshape", "transpose", "slice", "broadcast")
 # The elementwise functions. Most bear the name of their NumPy ufunc.
 FUNCTIONS = frozenset(
     """add subtract multiply divide floor_divide truncating_divide remainder fmod power negative absolute sign
-    maximum minimum sqrt exp expm1 log log1p tanh erf sigmoid sin cos tan arcsin arccos arctan sinh cosh arcsinh
-    arccosh arctanh floor ceil trunc rint isnan isinf equal not_equal less less_equal greater greater_equal
-    bitwise_and bitwise_or bitwise_xor invert left_shift right_shift where cast""".split()  # noqa: SIM905
+    maximum minimum sqrt exp expm1 log log1p tanh erf sigmoid sin cos tan arcsin arccos arctan sinh cosh
+    arcsinh arccosh arctanh floor ceil trunc rint isnan isinf equal not_equal less less_equal greater
+    greater_equal bitwise_and bitwise_or bitwise_xor invert left_shift right_shift where cast""".split()  # noqa: SIM905
 )
 
 _ON_SIZES: dict[str, Callable[..., Any]] = {
@@ -215,7 +215,8 @@ def gather(x: Tensor, indices: Sequence[Tensor], axis: int) -> Any:
     shape = (*x.shape[:axis], *picked, *x.shape[axis + len(indices) :])
 
     def on_sizes(array: np.ndarray, *known: np.ndarray) -> np.ndarray:
-        return array[(*[slice(None)] * axis, *(index.astype(np.int64) for index in known))]
+        key: Any = (*[slice(None)] * axis, *(index.astype(np.int64) for index in known))
+        return array[key]
 
     return _record("gather", [x, *indices], x.dtype, shape, on_sizes, axis=axis)
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -429,6 +429,10 @@ def maximum(left: Size, right: Size) -> Size:
     return right if below(left, right + 1) else left if below(right, left + 1) else _term("max", left, right)
 
 
+@overload
+def ceil_div(left: int, right: int) -> int: ...
+@overload
+def ceil_div(left: Size, right: Size) -> Size: ...
 def ceil_div(left: Size, right: Size) -> Size:
     return (left + right - 1) // right
 
@@ -437,7 +441,7 @@ def product(sizes: Iterable[Any]) -> Size:
     return math.prod(sizes)
 
 
-def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
+def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
     """The size with some symbols replaced, and simplified again."""
     if values.keys().isdisjoint(symbols(size)):
         return size

@@ -1,5 +1,6 @@
 """Finds the devices and picks one. No driver starts until this is asked to."""
 
+import contextlib
 import functools
 import importlib.metadata
 import logging
@@ -8,6 +9,7 @@ import re
 import sys
 import threading
 from collections import Counter
+from collections.abc import Iterator
 
 from onnx_exec.errors import DeviceError
 from onnx_exec.runtime.device import Device
@@ -69,7 +71,13 @@ def _warn_once() -> None:
 @functools.cache
 def _opencl_devices() -> list[Device]:
     _offer_intel_runtime()
-    _tune_pocl()
+    # PoCL would compile each program again for its work-group size, which gains our kernels nothing.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    with _pinned_pocl():
+        return _enumerate()
+
+
+def _enumerate() -> list[Device]:
     import pyopencl as cl
 
     from onnx_exec.runtime.opencl import OpenCLDevice
@@ -123,10 +131,19 @@ def _offer_intel_runtime() -> None:
             os.environ.setdefault("OCL_ICD_FILENAMES", os.path.normpath(file.locate()))
 
 
-def _tune_pocl() -> None:
-    """Defaults for PoCL, which reads them from the environment. The user's own settings win."""
-    # It would compile each program a second time for the work-group size, which gains our kernels nothing.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    # Unpinned, its threads often wake on one core. It pins thread n to core n, so all must be ours.
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
-        os.environ.setdefault("POCL_AFFINITY", "1")
+@contextlib.contextmanager
+def _pinned_pocl() -> Iterator[None]:
+    """Have PoCL pin the threads that it starts meanwhile. Unpinned, they often wake on one core.
+
+    It pins thread n to core n, so all cores must be ours. A child process may have fewer, and so
+    must not inherit the setting.
+    """
+    all_ours = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count()
+    if not all_ours or "POCL_AFFINITY" in os.environ:
+        yield
+        return
+    os.environ["POCL_AFFINITY"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["POCL_AFFINITY"]

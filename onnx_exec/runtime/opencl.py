@@ -70,7 +70,8 @@ class OpenCLDevice(Device):
         self._context = cl.Context([self.handle])
         atexit.register(self._finish_at_exit)
         # Timing adds microseconds to each of a GPU's launches.
-        return cl.CommandQueue(self._context, properties=_TIMED if self.target.is_cpu else 0)
+        properties: Any = _TIMED if self.target.is_cpu else 0
+        return cl.CommandQueue(self._context, properties=properties)
 
     @cached_property
     def timing_queue(self) -> cl.CommandQueue:
@@ -134,7 +135,7 @@ class OpenCLDevice(Device):
     def _compile(self, name: str, source: str, options: str, purpose: str) -> "Program":
         if purpose:
             build_log.info("Compiling %s", purpose)
-        program = cl._cl._Program(self.queue.context, source)
+        program: Any = cl._cl._Program(self.queue.context, source)
         try:
             program._build(options.encode(), [self.handle])
             if "mma" in self.target.features and "emulated" not in self.target.features:
@@ -145,7 +146,8 @@ class OpenCLDevice(Device):
             log = program.get_build_info(self.handle, cl.program_build_info.LOG)
             saved = cache.save_source(name, source) or "no file, since the cache folder is not writable"
             raise BuildError(
-                f"{self.name} could not build {purpose or 'a test kernel'}. The source is in {saved}.\n{log[:4000]}"
+                f"{self.name} could not build {purpose or 'a test kernel'}. "
+                f"The source is in {saved}.\n{log[:4000]}"
             ) from error
         cache.store(name, program.get_info(cl.program_info.BINARIES)[0])
         if purpose:

@@ -124,15 +124,16 @@ class _Bands:
 
     def _copy(self, top: Size, first_channel: Size) -> None:
         code, step, (y, x) = self.code, self.step, self.step.source_axes
-        with code.loop("row", self.rows) as row, code.when([(top + row, self.height)]):
-            with code.loop("x", self.width) as column:
-                with code.bind({y: code.integer("y", top + row, self.height), x: column}):
-                    for n in code.sweep_part(step.channel, first_channel, self.panel):
-                        code.write(
-                            self.cached,
-                            self._address(row, column, n),
-                            Printed(code.spread(step.source), code.width),
-                        )
+        with (
+            code.loop("row", self.rows) as row,
+            code.when([(top + row, self.height)]),
+            code.loop("x", self.width) as column,
+            code.bind({y: code.integer("y", top + row, self.height), x: column}),
+        ):
+            for n in code.sweep_part(step.channel, first_channel, self.panel):
+                code.write(
+                    self.cached, self._address(row, column, n), Printed(code.spread(step.source), code.width)
+                )
 
     def _produce(self, product: Product, image: Size, top: Size, panel: Size) -> None:
         code, (batch, y, x) = self.code, product.rows
@@ -153,7 +154,7 @@ class _Bands:
                 multiplier.block(block, panel, 1, block - start, turns if turns <= 40 else 0)
 
     def _slide(self, first: Size, top: Size, first_channel: Size) -> None:
-        code, step, (y, x) = self.code, self.step, self.step.spatial
+        code, step, y = self.code, self.step, self.step.spatial[0]
         (row, _), (column, _) = step.term.conditions
         cached = Load(self.cached, self._address(row - top, column, step.channel.index - first_channel))
         term = expr.rewriter({}, {step.element: cached})(step.term.args[0])

@@ -51,7 +51,8 @@ _EMULATED_BFLOATS = (
 )
 _X86 = """#define AS(type, x) __builtin_astype(x, type __attribute__((vector_size(%(bytes)d))))
 #define SHORTS(a, b) as_int%(width)d(__builtin_ia32_pmaddwd%(bits)d(AS(short, a), AS(short, b)))
-#define BYTES(a, b) SHORTS(__builtin_ia32_pmaddubsw%(bits)d(AS(char, a), AS(char, b)), (int%(width)d)0x10001)"""
+#define BYTES(a, b) \\
+    SHORTS(__builtin_ia32_pmaddubsw%(bits)d(AS(char, a), AS(char, b)), (int%(width)d)0x10001)"""
 # Two products of a byte and a weight up to this size still fit in 16 bits.
 _SMALL_WEIGHT = 64
 

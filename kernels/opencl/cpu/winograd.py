@@ -143,7 +143,7 @@ class _Winograd:
         self.width = self.vectors * target.width
         self.panels = ceil_div(estimate(step.column.extent), self.width)
         self._choose_tiles(target)
-        # Points are an odd number of cache lines apart, so that a transform's accesses fall in different sets.
+        # Points are an odd number of cache lines apart, so that a transform uses different cache sets.
         self.input_pitch, self.sum_pitch = (
             16 * (ceil_div(self.chunk * n, 16) | 1) for n in (self.depth, self.width)
         )
@@ -227,10 +227,10 @@ class _Winograd:
                         code.line(
                             f"else {' = '.join(f'half_done[{i}][{code.text(j)}]' for i in range(side))} = 0;"
                         )
-                with code.loop("i", side, unroll=1) as i:
-                    row = [f"half_done[{code.text(i)}][{j}]" for j in range(side)]
+                with code.loop("i", side, unroll=1) as line:
+                    row = [f"half_done[{code.text(line)}][{j}]" for j in range(side)]
                     for j, value in enumerate(_combine(code, matrix, row)):
-                        address = (i * side + j) * self.input_pitch + patch * self.depth + c
+                        address = (line * side + j) * self.input_pitch + patch * self.depth + c
                         code.write(self.inputs, address, Printed(value, code.width))
 
     def _multiply(self, weights: Buffer, panel: Size, blocks: Size) -> None:
@@ -256,12 +256,12 @@ class _Winograd:
                     column = [code.load(self.sums, place, code.width).text for place in places]
                     for i, value in enumerate(_combine(code, matrix, column)):
                         code.line(f"half_done[{i}][{code.text(j)}] = {value};")
-                with code.loop("i", outputs, unroll=1) as i, code.when([(origin[1] + i, y.extent)]):
-                    row = [f"half_done[{code.text(i)}][{j}]" for j in range(side)]
+                with code.loop("i", outputs, unroll=1) as line, code.when([(origin[1] + line, y.extent)]):
+                    row = [f"half_done[{code.text(line)}][{j}]" for j in range(side)]
                     for j, value in enumerate(_combine(code, matrix, row)):
                         with (
                             code.when([(origin[2] + j, x.extent)]),
-                            code.bind({y: origin[1] + i, x: origin[2] + j}),
+                            code.bind({y: origin[1] + line, x: origin[2] + j}),
                         ):
                             code.define(step.total, Printed(value, code.width))
                             code.store(step.store)
