@@ -71,7 +71,7 @@ def replacing(path: Path) -> Iterator[Path]:
         raise InputError(f"{path} cannot be written: {error.strerror}. Nothing was replaced.") from error
 
 
-def track(items: Iterable[Any], title: str, total: int, done: int = 0) -> Iterator[Any]:
+def track(items: Iterable[Any], title: str, total: int) -> Iterator[Any]:
     """The items, with a bar if standard error is a terminal. Lines for that terminal appear above it."""
     if not sys.stderr.isatty():
         yield from items
@@ -81,9 +81,9 @@ def track(items: Iterable[Any], title: str, total: int, done: int = 0) -> Iterat
         *columns,
         console=Console(stderr=True, soft_wrap=True),
         transient=True,
-        redirect_stdout=sys.stdout.isatty(),
+        redirect_stdout=False,
     ) as bar:
-        yield from bar.track(items, total, done, description=title)
+        yield from bar.track(items, total, description=title)
 
 
 def _plain(item: Any) -> Any:

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,14 +19,13 @@ SUFFIXES = (".csv", ".jsonl")
 
 
 def results_of(
-    session: vision.ImageSession, paths: Sequence[Path], title: str
+    session: vision.ImageSession, paths: Sequence[Path], title: str | None
 ) -> Iterator[vision.ImageResult]:
-    """With progress on a terminal: first of the compile, and then of the files."""
+    """With progress on a terminal: first of the compile and then, given a title, of the files."""
     results = session.run_files(paths)
     with compile_progress():
-        first = next(results)
-    yield first
-    yield from track(results, title, len(paths), done=1)
+        started = chain([next(results)], results)
+    return track(started, title, len(paths)) if title else started
 
 
 def warn_unreadable(result: vision.ImageResult) -> None:
@@ -45,7 +45,8 @@ def run_folder(
     names = [value.name for value in session.session.get_outputs()]
     with _opened(output) as file:
         table = None if as_json else _Table(file)
-        for result in results_of(session, paths, "Running"):
+        # Rows on a terminal show the progress themselves.
+        for result in results_of(session, paths, None if file.isatty() else "Running"):
             record: dict[str, Any] = {"file": str(result.path)}
             if result.error:
                 warn_unreadable(result)

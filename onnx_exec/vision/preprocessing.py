@@ -156,7 +156,8 @@ def _normalise(
         gain, offset = (
             numbers.astype(wide).reshape(per_channel) for numbers in preset.gain_and_offset(channels)
         )
-        x = build("Add", build("Mul", x, gain), offset)
+        x = build("Mul", x, gain) if (gain != 1).any() else x
+        x = build("Add", x, offset) if offset.any() else x
     elif dtype == np.int8:
         x = build("Sub", x, np.float32(128))
     return x if dtype == wide else build.cast(x, dtype)

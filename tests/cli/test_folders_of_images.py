@@ -145,3 +145,11 @@ def test_refusals(cli, line, listed, status, message):
     Path("empty").mkdir()
     Path("list.txt").write_text(listed)
     assert message in cli(line, status).err
+
+
+def test_a_terminal_gets_a_bar_and_the_results_stay_clean(cli, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    out, err = cli("run model.onnx data --top 1")
+    assert "10/10" in err and len(rows_of(out)) == 10
