@@ -64,7 +64,12 @@ CASES = {
         ("N", 16, 19, 11),
         "a = Conv(x, w, bias)  b = Relu(a)  c = Conv<group=40, pads=[1,0,2,1], strides=[2,1]>(b, v)  "
         "y = Conv(c, u)",
-        {"w": weights(40, 16, 1, 1), "bias": normal(40), "v": weights(40, 1, 3, 3), "u": weights(8, 40, 1, 1)},
+        {
+            "w": weights(40, 16, 1, 1),
+            "bias": normal(40),
+            "v": weights(40, 1, 3, 3),
+            "u": weights(8, 40, 1, 1),
+        },
     ),
     "stem": Case(
         ("N", 3, 21, 18),
@@ -84,6 +89,9 @@ CASES = {
         {"scale": np.float32(0.03)},
     ),
 }
+
+
+SIMULATED = ["gemm", "grouped", "gemm_of_inputs", "excite", "norm"]
 
 
 @functools.cache
@@ -106,6 +114,6 @@ def check_case(case, device, precision, lengths):
 
 if __name__ == "__main__":
     (handle,) = {device.handle for device in onnx_exec.devices() if "oclgrind" in device.name.lower()}
-    for name, case in CASES.items():
-        check_case(case, gpu_like(handle, "small"), None, (7,))
+    for name in SIMULATED:
+        check_case(CASES[name], gpu_like(handle, "small"), None, (7,))
         print(name, flush=True)

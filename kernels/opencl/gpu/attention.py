@@ -1,9 +1,11 @@
 """Attention on tensor cores, with the scores in registers and the softmax kept up as keys go by.
 
-A warp takes 16 or 32 queries and reads keys and values straight from global memory. Where there are
-few queries, several warps share the keys and merge their results.
+A warp takes 16 queries. Where there are few, several warps divide the keys among them and merge their
+results. Where there are many, each warp reads some keys and values for the whole group.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +26,12 @@ from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product
 from onnx_exec.kernels.opencl.target import Target
 
 MAX_HEAD = 128
-TUNE = False
+# Over so few keys, the rounding of the softmax's weights would not average out.
+FEW_KEYS = 16
+KEYS = RESIDENT = 0
+STAGED = 1
+# A block's first key, each eight of its keys in chunks, and each sixteen of its values in pairs of fragments.
+Block = tuple[Size, list[list[str]], list[list[str]]]
 
 
 class Tiling(NamedTuple):
@@ -32,6 +39,8 @@ class Tiling(NamedTuple):
     # The keys that a warp takes at a time.
     keys: int
     resident: int
+    # Whether the warps share a head's keys and values through local memory.
+    staged: bool = False
 
 
 def fits(depth: Size, columns: Size, target: Target) -> bool:
@@ -78,22 +87,16 @@ def tilings(step: Attention, target: Target) -> list[Tiling]:
         ):
             block = min(16 * ceil_div(keys, 16 * shares), 64 if head <= 64 else 32)
             found.append(Tiling(warps, block, 1))
-    found += [
-        Tiling(Warps(8, 1, 1, m, n), k, r)
-        for m, k, r in [
-            (1, 32, 2),
-            (2, 32, 1),
-            (2, 64, 1),
-            (1, 64, 2),
-            (2, 16, 2),
-            (2, 32, 2),
-            (1, 16, 3),
-            (1, 48, 2),
-            (2, 48, 1),
-        ]
-    ] * (not found and TUNE)
-    m = 2 if head <= 32 and queries > 16 else 1
-    return [*found, Tiling(Warps(WARPS, 1, 1, m, n), 32 if head <= 64 else 16, 2 if head <= 64 else 1)]
+    block = 32 if head <= 64 else 16
+    staged = Tiling(Warps(WARPS, 1, 1, 1, n), KEYS or block, 2 if head <= 64 else 1, staged=True)
+    if queries > 64 and _staged_bytes(step, staged) <= chained_local_bytes(target) and STAGED:
+        found.append(staged._replace(resident=RESIDENT) if RESIDENT else staged)
+    return [*found, staged._replace(staged=False)]
+
+
+def _staged_bytes(step: Attention, tiling: Tiling) -> int:
+    chunks = sum(ceil_div(int(axis.extent), CHUNK) for axis in (step.depth, step.column))
+    return 2 * WARPS * tiling.keys * chunks * CHUNK
 
 
 def _local_bytes(warps: Warps) -> int:
@@ -122,7 +125,9 @@ class _Attention:
         self.code = code = GpuPrinter(target, step.store)
         self.score = _without_flat_masks(step.score)
         self.height = 16 * self.warps.m
-        self.blocks = [*step.batch, Axis("block", ceil_div(step.query.extent, self.height))]
+        together = WARPS if tiling.staged else 1
+        blocks = ceil_div(step.query.extent, self.height * together) * together
+        self.blocks = [*step.batch, Axis("block", blocks)]
         self.tile = Axis("tile", ceil_div(count(self.blocks), self.warps.rows))
         self.sums = Fragments(
             code, self.warps, lambda row, n, width: output_spots(code, *self._row(row), step.column, n, width)
@@ -145,27 +150,68 @@ class _Attention:
         code.line(f"float total[{count_rows}] = {{0}}, peak[{count_rows}], other[{count_rows}];")
         code.line(WAIT)
         queries = [self._read(step.q, row, step.depth) for row in self.rows]
-        turns = ceil_div(step.key.extent, keys * warps.depth)
-        with code.bind(self.rows[0]), code.loop("turn", turns, unroll=1) as turn:
-            first = (turn * warps.depth + self.sums.share) * keys
-            places: list[dict[Symbol, Size]] = [
-                {step.key: code.clamp("key", first + n + self.sums.group, step.key.extent)[0]}
-                for n in range(0, keys, 8)
-            ]
-            key_words = [self._read(step.k, place, step.depth) for place in places]
-            value_words = [self._read(step.v, place, step.column) for place in places]
-            code.line(f"float scores[{warps.m * keys // 2}] = {{0}};")
-            for rows, columns in zip(zip(*queries), zip(*key_words)):
-                multiply(code, self.dtype, "scores", rows, columns)
-            self._score(first)
-            self._soften()
-            self._mix(value_words)
+        with code.bind(self.rows[0]):
+            for first, key_words, value_words in (
+                self._staged_blocks() if self.tiling.staged else self._blocks()
+            ):
+                code.line(f"float scores[{warps.m * keys // 2}] = {{0}};")
+                for rows, columns in zip(zip(*queries), zip(*key_words)):
+                    multiply(code, self.dtype, "scores", rows, columns)
+                self._score(first)
+                self._soften()
+                self._mix(value_words)
         self._across_quad("total", "{} + {}")
         self._normalise()
         self.sums.finish(step.total, step.store)
         sides = (count(step.batch), step.query.extent, step.key.extent, step.depth.extent)
         label = "attention {} of {} x {} x {}".format(*map(estimate, sides))
-        return code.finished(label, self.tile.extent, _local_bytes(warps), self.tiling.resident)
+        local_bytes = _staged_bytes(step, self.tiling) if self.tiling.staged else _local_bytes(warps)
+        return code.finished(label, self.tile.extent, local_bytes, self.tiling.resident)
+
+    def _blocks(self) -> Iterator[Block]:
+        keys, shares = self.tiling.keys, self.warps.depth
+        with self.code.loop("turn", ceil_div(self.step.key.extent, keys * shares), unroll=1) as turn:
+            yield self._read_block((turn * shares + self.sums.share) * keys)
+
+    def _staged_blocks(self) -> Iterator[Block]:
+        """Each warp reads a block and leaves its registers in local memory, and all go through all blocks."""
+        code, keys = self.code, self.tiling.keys
+        blocks, warp = ceil_div(self.step.key.extent, keys), code.thread // 32
+        code.line(f"local uint4 *staged = (local uint4 *)shared + {code.text(self.sums.lane)};")
+        with code.loop("round", ceil_div(blocks, WARPS), unroll=1) as now:
+            _, *operands = self._read_block((now * WARPS + warp) * keys)
+            words = [word for operand in operands for key in operand for word in key]
+            if not isinstance(now, int):
+                code.line(BARRIER)
+            for n, word in enumerate(words):
+                code.line(f"staged[{code.text((warp * len(words) + n) * 32)}] = {word};")
+            code.line(BARRIER)
+            left = code.integer("blocks", f"min({code.text(blocks - now * WARPS)}, {WARPS})", WARPS + 1)
+            with code.loop("turn", blocks if isinstance(now, int) else left, unroll=1) as turn:
+                places = (f"staged[{code.text((turn * len(words) + n) * 32)}]" for n in itertools.count())
+                key_words, value_words = (
+                    [[code.let("uint4", next(places), "bits") for _ in key] for key in operand]
+                    for operand in operands
+                )
+                yield (now * WARPS + turn) * keys, key_words, value_words
+
+    def _read_block(self, first: Size) -> Block:
+        code, step = self.code, self.step
+        places: list[dict[Symbol, Size]] = [
+            {step.key: code.clamp("key", first + n + self.sums.group, step.key.extent)[0]}
+            for n in range(0, self.tiling.keys, 8)
+        ]
+        keys = [self._read(step.k, place, step.depth) for place in places]
+        values = [self._read(step.v, place, step.column) for place in places]
+        transposed = []
+        for upper, lower in zip(values[::2], values[1::2]):
+            name = code.name("values")
+            words = [f"{pair}.{part}" for pairs in zip(upper, lower) for part in "xyzw" for pair in pairs]
+            code.line(f"uint {name}[] = {{{', '.join(words)}}};")
+            code.line(f"TRANSPOSE({name}, {len(words)});")
+            elements = [f"{name}[{n}]" for n in range(len(words))]
+            transposed.append([vector("uint", elements[n : n + 4]) for n in range(0, len(words), 4)])
+        return first, keys, transposed
 
     def _read(self, x: Expr, place: dict[Symbol, Size], axis: Axis) -> list[str]:
         """This lane's eight elements of each chunk of `axis`."""
@@ -228,23 +274,18 @@ class _Attention:
             code.line(" ".join(f"{held} *= {fade};" for held in self._held("sums", self.warps.n, r)))
 
     def _mix(self, value_words: list[list[str]]) -> None:
-        code, n = self.code, self.warps.n
-        for first in range(0, len(value_words), 2):
-            with code.block():
-                words = [
-                    f"{word}.{part}"
-                    for key in value_words[first : first + 2]
-                    for word in key
-                    for part in "xyzw"
-                ]
-                code.line(f"uint values[] = {{{', '.join(words)}}};")
-                code.line(f"TRANSPOSE(values, {2 * n});")
-                a = []
-                for m in range(self.warps.m):
-                    start = (m * len(value_words) + first) * 4
-                    a.append(code.pack([f"scores[{start + e}]" for e in range(8)], self.dtype).text)
-                b = [f"(uint2)(values[{j}], values[{n + j}])" for j in range(n)]
-                multiply_fragments(code, self.dtype, "sums", a, b)
+        code = self.code
+        for n, words in enumerate(value_words):
+            b = [f"({word}).{half}" for word in words for half in ("xy", "zw")]
+            weights = [f"scores[{8 * n + e}]" for e in range(8)]
+            rounded = code.pack(weights, self.dtype)
+            multiply_fragments(code, self.dtype, "sums", [rounded.text], b)
+            if estimate(self.step.key.extent) <= FEW_KEYS:
+                kept = code.unpack(rounded, self.dtype)
+                rest = code.pack(
+                    [f"{weight} - {lane(kept, e)}" for e, weight in enumerate(weights)], self.dtype
+                )
+                multiply_fragments(code, self.dtype, "sums", [rest.text], b)
 
     def _normalise(self) -> None:
         """Divide by the whole row's total, so that the warps' sums only have to be added."""

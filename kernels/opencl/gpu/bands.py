@@ -25,9 +25,8 @@ from onnx_exec.kernels.opencl.gpu.tiling import CHUNK, chained_local_bytes
 from onnx_exec.kernels.opencl.steps import Kernel, Product, Stencil
 from onnx_exec.kernels.opencl.target import Target
 
-# A warp keeps all its weights in registers.
-MAX_DEPTH = 192
-ENABLED = True
+# A warp keeps all its weights in registers. A large convolution is faster by itself beyond the second depth.
+MAX_DEPTH, LARGE_DEPTH = 192, 64
 
 
 class Band(NamedTuple):
@@ -56,7 +55,7 @@ def _shape(step: Stencil, product: Product) -> _Shape:
 
 def absorb(step: Stencil, product: Product, target: Target) -> Stencil | None:
     """The stencil with `product` as its producer, if the template suits them."""
-    if not ("mma" in target.features and stencil.applies(step) and step.reads_just(product) and ENABLED):
+    if not ("mma" in target.features and stencil.applies(step) and step.reads_just(product)):
         return None
     sides = [*step.spatial, *product.rows[1:], *product.depth, step.channel]
     fixed = all(isinstance(axis.extent, int) and axis.extent for axis in sides)
@@ -67,15 +66,22 @@ def absorb(step: Stencil, product: Product, target: Target) -> Stencil | None:
     return replace(step, producer=product) if suits else None
 
 
+def _block_sides(extent: int, unit: int) -> list[int]:
+    return sorted({int(ceil_div(extent, cuts * unit)) * unit for cuts in (1, 2, 4, 7, 8, 14)})
+
+
 @functools.lru_cache(256)
 def bands(shape: _Shape, target: Target) -> list[Band]:
     """Best first, by an estimate of the instructions that a compute unit has to issue."""
     window, chunks, costs = shape.window, ceil_div(shape.depth, CHUNK), {}
     patches = [Patch(2, 2, 7), Patch(2, 2, 4), Patch(2, 1, 7), Patch(2, 2, 2), Patch(2, 1, 2), Patch(2, 1, 1)]
-    for patch, cuts in itertools.product(patches, itertools.product((1, 2, 4, 7, 8, 14), repeat=2)):
-        outputs = tuple(
-            ceil_div(n, cut * unit) * unit for n, cut, unit in zip(shape.outputs, cuts, patch[1:])
-        )
+    options = [
+        (patch, outputs)
+        for patch in patches
+        if stencil.is_modest(window, patch)
+        for outputs in itertools.product(*map(_block_sides, shape.outputs, patch[1:]))
+    ]
+    for patch, outputs in options:
         sides = zip(outputs, shape.inputs, window.strides, window.kernel, window.dilations)
         inputs = tuple(min((n - 1) * stride + (k - 1) * gap + 1, whole) for n, whole, stride, k, gap in sides)
         blocks = shape.images * math.prod(map(ceil_div, shape.outputs, outputs))
@@ -85,7 +91,11 @@ def bands(shape: _Shape, target: Target) -> list[Band]:
             tiles, memory = blocks * ceil_div(shape.channels, warps.width), 2 * pixels * warps.width
             small, registers = tiles <= target.units, chunks * (4 * n + 8 * m) + 4 * m * n + 2 * n
             room = chained_local_bytes(target) if small else target.local_bytes // 2 - 1024
-            if memory > room or registers > (200 if small else 112) or not stencil.is_modest(window, patch):
+            if (
+                memory > room
+                or registers > (200 if small else 112)
+                or (shape.depth > LARGE_DEPTH and not small)
+            ):
                 continue
             turns = ceil_div(pixels, warps.height)
             first = turns * m * (40 + chunks * 12 + n * (16 + 7 * chunks)) + 8 * chunks * n

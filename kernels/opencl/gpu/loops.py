@@ -6,7 +6,7 @@ from onnx_exec.ir import dtypes
 from onnx_exec.ir.indexing import Axis, count, estimate
 from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl import expr, loops
-from onnx_exec.kernels.opencl.expr import Expr, Reduce
+from onnx_exec.kernels.opencl.expr import Expr, Load, Reduce
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, WAIT, GpuPrinter, Spot, widest_access
 from onnx_exec.kernels.opencl.loops import best_axis, dividing_width, extents
@@ -31,10 +31,22 @@ def _elementwise(step: Loop, target: Target) -> Kernel:
     code, axis = GpuPrinter(target, step.store), best_axis(step.store, step.axes, target)
     width = dividing_width(axis, widest_access(step.store, target))
     vectors = count(step.axes) // width
-    repeats = min(ceil_div(estimate(vectors), target.units * target.threads), 4) or 1
-    tile = Axis("tile", ceil_div(vectors, repeats * target.threads))
-    first = tile.index * repeats * target.threads + code.thread
-    spots = [code.spot("item", first + n * target.threads, step.axes, axis, width) for n in range(repeats)]
+    gathers = any(
+        isinstance(x, Load) and expr.step_along(x.address, axis) is None for x in expr.walk(step.store)
+    )
+    if gathers and isinstance(axis.extent, int) and axis.extent <= 4 * width:
+        # A work-item takes a whole short line, whose divided indices are then constants.
+        others = [other for other in step.axes if other is not axis]
+        tile = Axis("tile", ceil_div(count(others), target.threads))
+        at, tests = code.locate("item", tile.index * target.threads + code.thread, others)
+        spots = [Spot(at, axis, start, width, tests) for start in range(0, axis.extent, width)]
+    else:
+        repeats = min(ceil_div(estimate(vectors), target.units * target.threads), 4) or 1
+        tile = Axis("tile", ceil_div(vectors, repeats * target.threads))
+        first = tile.index * repeats * target.threads + code.thread
+        spots = [
+            code.spot("item", first + n * target.threads, step.axes, axis, width) for n in range(repeats)
+        ]
     code.preload(step.store, spots, weights=True)
     code.line(WAIT)
     for spot in spots:

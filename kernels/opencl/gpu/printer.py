@@ -206,7 +206,7 @@ class GpuPrinter(Printer):
         text = f"{' && '.join(tests)} ? {text} : ({kind})0" if tests else text
         return Printed(self.let(kind, text, "bits"), len(words))
 
-    def _unpack(self, words: Printed, dtype: np.dtype) -> Printed:
+    def unpack(self, words: Printed, dtype: np.dtype) -> Printed:
         pairs = [f"unpack_{NARROW[dtype]}({lane(words, n)})" for n in range(words.width)]
         width = 2 * words.width
         return Printed(self.let(f"float{width}", vector("float", pairs, width)), width)
@@ -216,7 +216,7 @@ class GpuPrinter(Printer):
 
     def load(self, buffer: Buffer, address: Size, width: int) -> Printed:
         if self._is_packed(buffer, address, width):
-            return self._unpack(self._words(buffer, self.at(buffer, address), width), buffer.dtype)
+            return self.unpack(self._words(buffer, self.at(buffer, address), width), buffer.dtype)
         return super().load(buffer, address, width)
 
     def write(self, buffer: Buffer, address: Size, value: Printed) -> None:
@@ -230,7 +230,7 @@ class GpuPrinter(Printer):
     def _guarded(self, x: Guarded) -> Printed:
         load = x.args[0]
         if isinstance(load, Load) and (words := self._raw(x, load.buffer.dtype)):
-            return self._unpack(words, load.buffer.dtype)
+            return self.unpack(words, load.buffer.dtype)
         if not isinstance(load, Load) or not isinstance(x.args[1], Const):
             return super()._guarded(x)
         # Equal addresses share one load, as they do outside a guard.

@@ -19,14 +19,10 @@ from onnx_exec.kernels.opencl.target import Target
 
 # A chain's words are the symbols' values, then a link for each kernel. A link starts with these
 # fields, and goes on with its operands: one more than a region's number, above a byte offset.
-# Each tile has the cache fetch LINK_LINES lines of a later kernel's weights, which start at LINK_AHEAD.
-LINK_FUNCTION, LINK_FIRST, LINK_END, LINK_NEEDED, LINK_LENGTH, LINK_AHEAD, LINK_LINES, LINK_OPERANDS = range(
-    8
-)
-REGION_SHIFT, LINE_BYTES = 48, 128
+LINK_FUNCTION, LINK_FIRST, LINK_END, LINK_NEEDED, LINK_LENGTH, LINK_OPERANDS = range(6)
+REGION_SHIFT = 48
 # What `run` has room for, in local memory and among its arguments.
-CHAIN_WORDS, MAX_REGIONS = 2048, 64
-LOOKAHEAD = 3
+CHAIN_WORDS, MAX_REGIONS = 1536, 64
 CHAIN_BYTES = 8 * CHAIN_WORDS + 1024
 # The counters of tickets, finished tiles and groups that have left lie this many ints apart.
 COUNTER_INTS = 64
@@ -73,9 +69,6 @@ void run(global const long *chain, const int words, const int tickets, global in
         if (thread == {{threads}} - 1) drawn = turn.next;
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         if (thread == 0) release(counters + {COUNTER_INTS}, 1);
-        const int lines = link[{LINK_LINES}];
-        for (int line = {{threads}} - 1 - thread; line < lines; line += {{threads}})
-            PREFETCH(link[{LINK_AHEAD}] + (long)(tile * lines + line) * {LINE_BYTES});
     }}}}
     // The last group to leave clears the counters for the next launch.
     if (thread == 0) {{{{

@@ -20,7 +20,6 @@ from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
 
 ROW_BYTES = 2 * STAGE
-PERSIST = PREFETCHES = True
 
 
 def can_copy(matrices: Matrices, dtype: np.dtype, target: Target) -> bool:
@@ -58,8 +57,8 @@ class _Place(NamedTuple):
     left: Size
     first_turn: Size
     weights: Size
-    # The rows that this work-item copies.
-    rows: list[dict[Symbol, Size]]
+    # The rows that this work-item copies, and the tests that they exist.
+    rows: list[tuple[dict[Symbol, Size], list[str]]]
 
 
 class _Staged:
@@ -81,7 +80,7 @@ class _Staged:
         code, tiling, tiles = self.code, self.tiling, count(self.grid)
         step, groups = self.matrices.step, code.target.units * tiling.resident
         tile = Symbol("tile", 0, tiles).size
-        if tiling.small or estimate(tiles) <= groups or not PERSIST:
+        if tiling.small or estimate(tiles) < 3 * groups:
             self._only_tile(self._place(tile))
         else:
             # A group works through many tiles, and starts the copies of each before the last one's epilogue.
@@ -109,7 +108,7 @@ class _Staged:
         top, left = at[self.block] * warps.height, at[self.panel] * warps.width
         weights = sizes.substitute(self.matrix, at) + left * self.turns * self.tiling.parts * STAGE
         rows = [
-            {**at, **code.locate("row", top + first + code.thread // 8, matrices.step.rows)[0]}
+            code.locate("row", top + first + code.thread // 8, matrices.step.rows)
             for first in range(0, warps.height, code.target.threads // 8)
         ]
         return _Place(at, top, left, at[matrices.part] * self.turns, weights, rows)
@@ -146,7 +145,7 @@ class _Staged:
         code, tiling, store = self.code, self.tiling, self.matrices.step.store
         if sums.count <= 64 // tiling.resident:
             code.preload(store, sums.spots()[:BATCH], weights=False)
-        elif PREFETCHES:
+        else:
             code.prefetch(store, sums.spots())
         with code.loop("turn", self.turns, unroll=1) as now:
             code.line(f"AWAIT_COPIES({self.ahead - 1});")
@@ -176,11 +175,12 @@ class _Staged:
         spot = self.matrices.depth_spot(code, (place.first_turn + turn) * STAGE + piece * 8, 8)
         swizzled = code.integer("piece", f"{code.text(piece)} ^ {code.text(line % 8)}", 8)
         to = self._stage(slot, line * ROW_BYTES + swizzled * 16)
-        for n, row in enumerate(place.rows):
-            with code.bind(row), code.visit(spot):
+        for n, (row, exists) in enumerate(place.rows):
+            with code.bind({**place.at, **row}), code.visit(spot):
                 source = code.source(self.matrices.step.a, self.dtype)
             assert source is not None
-            inside = " && ".join([*spot.tests, *source[1]]) or 1
+            # Copies of one clamped row would all queue at the same cache line.
+            inside = " && ".join([*exists, *spot.tests, *source[1]]) or 1
             code.line(f"COPY({to}, {n * code.target.threads * 16}, {source[0]}, {inside});")
 
     def _copy_weights(self, place: _Place, turn: Size, slot: Size) -> None:

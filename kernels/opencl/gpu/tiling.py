@@ -1,10 +1,11 @@
-"""Chooses a product's template and tile by estimating the cycles that each would take."""
+"""Chooses a product's template and tile by estimating the time that each would take."""
 
 import functools
 import itertools
-import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl.gpu.fragments import WARPS, Warps
@@ -150,47 +151,76 @@ def _staged_tilings(shape: Shape, target: Target) -> Iterator[Staged]:
                 yield Staged(warps, stages, overlapped, parts, resident, small)
 
 
-def _cycles(shape: Shape, tiling: Direct | Staged, target: Target) -> float:
+class _Work(NamedTuple):
+    """What a product asks of its busiest compute unit, or the nanoseconds that one of each takes."""
+
+    steps: float
+    # Tiles, and rounds of loads, whose latency no other group hides.
+    tiles: float
+    rounds: float
+    # Thousands of elements: read from the second-level cache, read by the warps, and stored.
+    a: float
+    b: float
+    reread: float
+    results: float
+    # Thousands of sums that pass through local memory, and of multiply-adds.
+    shared: float
+    products: float
+    # A further step that adds up the parts of the depth.
+    split: float
+
+
+def _work(shape: Shape, tiling: Direct | Staged, target: Target) -> _Work:
     warps = tiling.warps
     tiles, area = shape.tiles(warps.height, warps.width, tiling.parts), warps.height * warps.width
     if isinstance(tiling, Direct):
-        rounds = ceil_div(shape.depth, CHUNK * tiling.chunks * warps.depth * tiling.parts)
-        depth = rounds * tiling.chunks * warps.depth * CHUNK
-        reading = 1 if shape.copies else 2.5 if shape.vectors else 8
-        first_level = depth * (warps.height * warps.columns * reading + warps.width * warps.rows / 2) / 32
-        fetched = 2 * depth * (warps.height / math.sqrt(shape.overlap) + warps.width * (1 - 0.5 / rounds))
-        busy = (
-            max(first_level, fetched / 36) + area * depth / 1300 + area * warps.depth / 16 * (warps.depth > 1)
-        )
-        latency = 700 * rounds
+        per_round = CHUNK * tiling.chunks * warps.depth
+        reading, overlap = 1 if shape.copies else 2.5 if shape.vectors else 8, shape.overlap**0.5
     else:
-        turns = ceil_div(shape.depth, STAGE * tiling.parts)
-        fetched = 2 * STAGE * turns * (warps.height + warps.width)
-        rate = 1900 if "wgmma" in target.features else 1200
-        local = turns * (
-            warps.height * warps.columns + warps.width * warps.rows / 4 + warps.height + warps.width
-        )
-        busy = max(fetched / 40, area * turns * STAGE / rate, local) + 60 * turns
-        latency = 900 + 600 * turns / tiling.stages
-    busy += area / 12 * (4 / warps.run) ** 0.5 + 150
-    if tiling.small:
-        return ceil_div(tiles * shape.siblings, target.units) * (1000 + latency + busy) + 3500 * (
-            tiling.parts > 1
-        )
-    waves = ceil_div(tiles, target.units)
-    exposed = (600 + latency) / min(tiling.resident, waves) ** 2
-    return shape.siblings * (5000 + waves * (busy + exposed)) + (6000 + tiles * area / (3 * target.units)) * (
-        tiling.parts > 1
+        per_round, reading, overlap = STAGE, 1, 1
+    rounds = ceil_div(shape.depth, per_round * tiling.parts)
+    together, apart = (shape.siblings, 1) if tiling.small else (1, shape.siblings)
+    waves = ceil_div(tiles * together, target.units)
+    exposed, share = apart * waves / min(tiling.resident, waves), apart * waves / 1000
+    depth = share * rounds * per_round
+    return _Work(
+        steps=apart,
+        tiles=exposed,
+        rounds=exposed * rounds,
+        a=depth * warps.height * reading / overlap,
+        b=depth * warps.width,
+        reread=depth * (warps.height * warps.columns * reading + warps.width * warps.rows / 2),
+        results=share * area * (4 / warps.run) ** 0.5,
+        shared=share * area * warps.depth * (warps.depth > 1),
+        products=depth * area,
+        split=(tiling.parts > 1) * (1 + share * area / 20),
     )
+
+
+# Fitted to timings on an H200, by template and by whether the product is small.
+_NANOSECONDS = {
+    (Direct, True): _Work(94, 700, 400, 21, 1.5, 19, 29, 65, 0.15, 2700),
+    (Direct, False): _Work(11000, 250, 31, 17, 4.5, 1.7, 23, 32, 0.57, 2000),
+    (Staged, True): _Work(100, 1200, 51, 19, 2.3, 5.9, 75, 10, 0.093, 2700),
+    (Staged, False): _Work(4600, 350, 26, 22, 24, 0.67, 83, 9.6, 0.048, 5100),
+}
+
+
+def _estimate(shape: Shape, tiling: Direct | Staged, target: Target) -> float:
+    rates = _NANOSECONDS[type(tiling), tiling.small]
+    nanoseconds = sum(map(operator.mul, _work(shape, tiling, target), rates))
+    if isinstance(tiling, Staged) and not shape.copies:
+        # Staging an `a` that cannot be copied takes a step of its own.
+        nanoseconds += 2500 + shape.matrices * shape.rows * shape.depth / (6 * target.units)
+    return nanoseconds
 
 
 @functools.lru_cache(1024)
 def tensor_tilings(shape: Shape, target: Target) -> list[Direct | Staged]:
-    """Best first. Staging an `a` that cannot be copied takes a step of its own."""
+    """Best first."""
     stageable = shape.copies or (shape.vectors and shape.overlap == 1)
-    copying = 0 if shape.copies else 3500 + shape.matrices * shape.rows * shape.depth / (2.5 * target.units)
     options = [*_direct_tilings(shape, target), *(_staged_tilings(shape, target) if stageable else ())]
-    return sorted(options, key=lambda t: _cycles(shape, t, target) + copying * isinstance(t, Staged))
+    return sorted(options, key=lambda tiling: _estimate(shape, tiling, target))
 
 
 @functools.lru_cache(1024)

@@ -1,0 +1,127 @@
+"""The GPU templates, on a CPU driver with NVIDIA's instructions emulated, and on any real GPU."""
+
+import gpu_cases
+import numpy as np
+import pytest
+from gpu_cases import CASES, check_case, gpu_like
+from graphs import assert_same, normal, parse, reference
+
+import onnx_exec
+from onnx_exec.kernels.opencl.gpu import program, tiling
+from onnx_exec.runtime import gpu_plan, transfers
+
+# Each case's lengths: one as a number, one as a symbol, and others for the same kernels.
+LENGTHS = dict.fromkeys(CASES, (21, 37, 2, 64)) | {"block": (1, 3, 2), "stem": (1, 3, 2)}
+
+
+def prefer(monkeypatch, wanted):
+    """Products take the best tiling that is `wanted`, where they have one."""
+    ranked = tiling.tensor_tilings
+    monkeypatch.setattr(
+        tiling, "tensor_tilings", lambda *args: [*filter(wanted, ranked(*args)), *ranked(*args)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "precision", "template"),
+    [
+        ("conv", "portable", None, "portable"),
+        ("gemm_of_inputs", "small", None, "portable"),
+        ("long_rows", "portable", None, "reduce"),
+        ("grouped", "ampere", "bf16", "direct"),
+        ("gemm", "chains", "fp16", "direct"),
+        ("norm", "chains", "fp16", "reduce"),
+        ("block", "chains", "fp16", "after gemm"),
+        ("attention", "chains", "fp16", "attention"),
+    ],
+)
+def test_template(cpu, name, target, precision, template):
+    assert template in check_case(CASES[name], gpu_like(cpu.handle, target), precision, LENGTHS[name][1:])
+
+
+@pytest.mark.parametrize(("target", "precision"), [("ampere", "bf16"), ("hopper", "fp16")])
+def test_staged_convolution(cpu, monkeypatch, target, precision):
+    prefer(monkeypatch, lambda option: isinstance(option, tiling.Staged))
+    assert "staged" in check_case(CASES["conv"], gpu_like(cpu.handle, target), precision, (67,))
+
+
+@pytest.mark.parametrize("kind", [tiling.Direct, tiling.Staged])
+def test_split_depth(cpu, monkeypatch, kind):
+    prefer(monkeypatch, lambda option: isinstance(option, kind) and option.parts > 1)
+    assert "2 parts" in check_case(CASES["gemm"], gpu_like(cpu.handle, "chains"), "fp16", (21,))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("target", gpu_cases.TARGETS)
+@pytest.mark.parametrize("name", CASES)
+def test_every_case_on_every_target(cpu, name, target, precision):
+    assert check_case(CASES[name], gpu_like(cpu.handle, target), precision, LENGTHS[name])
+
+
+@pytest.mark.parametrize("precision", [None, "fp16", "bf16"])
+@pytest.mark.parametrize("name", CASES)
+def test_on_a_real_gpu(name, precision):
+    gpus = [device for device in onnx_exec.devices() if device.kind == "gpu"]
+    if not gpus:
+        pytest.skip("needs a GPU")
+    assert check_case(CASES[name], gpus[0], precision, LENGTHS[name])
+
+
+def test_oclgrind_finds_no_access_out_of_bounds_and_no_race(oclgrind):
+    assert oclgrind(gpu_cases.__file__) == gpu_cases.SIMULATED
+
+
+def launches(monkeypatch):
+    """The number of kernels in each chain that is made from now on."""
+    lengths, chain = [], gpu_plan.GpuPlan._chain
+
+    def counted(plan, binding, positions):
+        lengths.append(len(positions))
+        return chain(plan, binding, positions)
+
+    monkeypatch.setattr(gpu_plan.GpuPlan, "_chain", counted)
+    return lengths
+
+
+@pytest.mark.parametrize(("flops", "chains"), [(gpu_plan.CHAIN_FLOPS, [3]), (1, [1, 1, 1])])
+def test_a_chain_ends_when_it_has_enough_work(cpu, monkeypatch, flops, chains):
+    monkeypatch.setattr(gpu_plan, "CHAIN_FLOPS", flops)
+    lengths = launches(monkeypatch)
+    model = parse(
+        "g (float[1,8] x) => (y) { a = MatMul(x, w)  b = MatMul(a, w)  y = MatMul(b, w) }", w=normal(8, 8)
+    )
+    session = onnx_exec.InferenceSession(model, gpu_like(cpu.handle, "chains"), small_work_on_host=False)
+    for seed in range(3):
+        feeds = {"x": normal(1, 8, seed=seed)}
+        assert_same(session.run(None, feeds), reference(model, feeds))
+    assert lengths == chains
+
+
+def test_a_bad_index_fails_only_its_own_run(cpu):
+    model = parse("g (int64[3] at) => (y) { y = Gather(table, at) }", table=normal(5, 4))
+    device = gpu_like(cpu.handle, "portable")
+    session = onnx_exec.InferenceSession(model, device, small_work_on_host=False)
+    good, bad = {"at": np.array([4, 0, -1])}, {"at": np.array([0, 5, 1])}
+    with pytest.raises(onnx_exec.Error, match="out of range"):
+        session.run(None, bad)
+    assert_same(session.run(None, good), reference(model, good))
+    for feeds in (good, bad, good):
+        session.dispatch(feeds)
+    with pytest.raises(onnx_exec.Error, match="out of range"):
+        device.synchronize()
+    assert_same(session.run(None, good), reference(model, good))
+
+
+def test_a_tensor_larger_than_the_staging_slots_comes_back_whole(cpu):
+    data = np.arange(transfers.SLOTS * transfers.SLOT_BYTES // 4 + 1001, dtype=np.int32)
+    np.testing.assert_array_equal(gpu_like(cpu.handle, "portable").tensor(data).numpy(), data)
+
+
+def test_ptx_gets_its_target_and_its_launch_bounds():
+    entry = ".entry {}()\n.reqntid 256, 1, 1\n{}{{\n{}\n}}\n"
+    before = ".target sm_90, texmode_independent\n" + entry.format("a", "", "// hopper: wgmma;")
+    after = ".target sm_90a, texmode_independent\n" + entry.format("a", "", "wgmma;")
+    before += entry.format("b", "", "// resident: 2")
+    after += entry.format("b", ".minnctapersm 2\n", "// resident: 2")
+    assert program.finish_ptx(before) == after
