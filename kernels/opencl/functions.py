@@ -73,6 +73,7 @@ _FLOAT = {
     "sigmoid": "1 / (1 + exp(-{0}))",
     # exp of what is at most zero, where an error of 1e-7 beside 1 is enough.
     "decay": "decay_{T}({0})",
+    "gelu": "gelu_{T}({0})",
     "divide": "{0} / {1}",
     "floor_divide": "floor({0} / {1})",
     "truncating_divide": "trunc({0} / {1})",
@@ -134,6 +135,8 @@ def _horner(coefficients: tuple[float, ...], x: str) -> str:
 
 # 2 exp(r) where |r| <= ln(2) / 2.
 _TWICE_EXP = (0.0027502818, 0.016737843, 0.083339066, 0.33333036, 0.99999976, 2.0, 2.0)
+# log2 of the normal distribution's tail beyond a, fitted so that a times the tail is good to 2e-7.
+_TAIL = (2.3861445e-05, -0.0006893398, 0.007823499, -0.053027656, -0.45904154, -1.1511219, -1.0)
 # 2^r on [-0.5, 0.5], to 1e-7.
 _EXP2 = (0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0)
 # 2^r - 1 = r P(r) on [-0.5, 0.5], and log2(1 - erf(a)) = a P(a) on [0, 4]. The highest power comes first.
@@ -181,6 +184,12 @@ _HELPERS = {
     {_power_of_two(1)}
     // Tiny results become zero, so that no product with them is denormal.
     return x < -60.0f ? ({{T}})0 : fraction * whole;""",
+    "gelu": f"""{{T}} x) {{{{
+    // max(x, 0) - |x| tail(|x|)
+    const {{T}} a = fabs(x) > 10.0f ? 10.0f : fabs(x), t = {_horner(_TAIL, "a")};
+    const {{T}} shifted = t + 12582912.0f, r = t - (shifted - 12582912.0f);
+    const {{T}} tail = as_{{T}}(as_uint{{w}}({_horner(_EXP2, "r")}) + (as_uint{{w}}(shifted) << 23));
+    return (x < 0.0f ? 0.0f : x) - a * tail;""",
     "exp2m1": f"""{{T}} t) {{{{
     // 2^t - 1, for t within 100 of zero.
     const {{T}} shifted = t + 12583039.0f, r = t - (shifted - 12583039.0f);

@@ -31,6 +31,7 @@ from onnx_exec.kernels.opencl.expr import (
     indirects,
 )
 from onnx_exec.kernels.opencl.functions import c_type, memory_type, suffix
+from onnx_exec.kernels.opencl.gelu import gelu_argument
 from onnx_exec.kernels.opencl.target import Target
 from onnx_exec.kernels.opencl.user_calls import print_user_call
 
@@ -195,6 +196,8 @@ class Printer(Code):
 
     def _call(self, x: Call) -> Printed:
         function, args = x.function, x.args
+        if function == "multiply" and self.target.is_cpu and (argument := gelu_argument(x)):
+            function, args = "gelu", (argument,)
         if function in ("maximum", "minimum") and dtypes.is_float(x.dtype):
             for value, bound in (args, args[::-1]):
                 if isinstance(bound, Const) and not np.isnan(bound.value):

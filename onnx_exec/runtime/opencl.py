@@ -258,7 +258,7 @@ def _describe(handle: cl.Device, kind: str) -> Target:
 
 
 def _instructions(handle: cl.Device, width: int) -> frozenset[str]:
-    """The CPU's instruction sets that this driver lets kernels use."""
+    """What the CPU offers that this driver lets kernels use."""
     version = re.search(r"PoCL (\d+)", handle.platform.version, re.IGNORECASE)
     if version is None or width < 8:
         return frozenset()

@@ -132,7 +132,7 @@ class Multiplier:
                 sums.run([(start, 0) for start in starts], pack, columns, self.steps, ahead)
             else:
                 self._multiply_in_place(sums, places, columns, ahead)
-            self._finish(sums, rows, places, at * self.width)
+            self._finish(sums, rows, at * self.width)
 
     def _prefetch_epilogue(self, places: list[dict[Symbol, Size]], first_column: Size) -> None:
         """A block's lines of the result and of a residual lie far apart, which the CPU does not foresee."""
@@ -169,15 +169,16 @@ class Multiplier:
                 starts.append((code.cursor("a", self.dot.operand, pointer), 0))
             block.run(starts, along * self.dot.pack, columns, inner.extent // self.dot.pack, ahead)
 
-    def _finish(
-        self, block: Block, rows: list[Size], places: list[dict[Symbol, Size]], first_column: Size
-    ) -> None:
+    def _finish(self, block: Block, rows: list[Size], first_column: Size) -> None:
         code, step = self.code, self.step
+        # Two vectors at a time share their constants, but a divided index may keep only one together.
+        indices = (index for x in expr.walk(step.store) for index in x.indices)
+        width = 0 if any(expr.step_along(index, step.column) is None for index in indices) else 16
         array = block.spill()
         with (
             code.loop("r", rows[-1] - rows[0] + 1, limit=self.height) as r,
             code.bind(code.decode(rows[0] + r, step.rows)),
         ):
-            for at in code.sweep_part(step.column, first_column, self.width, 16):
+            for at in code.sweep_part(step.column, first_column, self.width, width):
                 code.define(step.total, spilled(code, array, step.total.dtype, r * self.width + at))
                 code.store(step.store)

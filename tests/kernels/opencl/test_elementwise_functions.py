@@ -30,6 +30,31 @@ def test_exp_erf_and_tanh_against_float64(opencl):
             assert abs(got - exact)[abs(exact) > 0.99].max() <= 2.0**-24
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Gelu(x)",
+        "a = Div(x, root)  e = Erf(a)  b = Add(e, one)  c = Mul(x, b)  y = Mul(c, half)",
+        "a = Div(x, root)  e = Erf(a)  b = Add(one, e)  c = Mul(half, b)  y = Mul(x, c)",
+    ],
+)
+def test_gelu_is_one_function_on_a_cpu(cpu, nodes):
+    x = np.float32([np.nan, np.inf, 3e38, -3e38, *np.linspace(-12, 12, 50001)])
+    constants = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    model = parse(f"g (float[N] x) => (float[N] y) {{ {nodes} }}", opset=20, **constants)
+    want = np.float32([value / 2 * math.erfc(-value / 2**0.5) for value in x.tolist()])
+    session = check(model, {"x": x}, cpu, [want], rtol=2e-7, atol=2.5e-7)
+    assert "gelu_float" in session.profile({"x": x})[0].source
+
+
+def test_sigmoid_against_float64(opencl):
+    x = np.float32([*SPECIAL, *np.linspace(-80, 80, 50001)])
+    with np.errstate(over="ignore"):
+        want = np.float32(1 / (1 + np.exp(-x.astype(np.float64))))
+    model = parse("g (float[N] x) => (float[N] y) { y = Sigmoid(x) }")
+    check(model, {"x": x}, opencl, [want], rtol=2e-6, atol=2.0**-124)
+
+
 def agree_with_numpy(operators, a, b, device):
     """Each operator on `a` and `b`, against the NumPy device."""
     nodes = "  ".join(f"y{n} = {operator}" for n, operator in enumerate(operators))
