@@ -86,6 +86,8 @@ def test_a_writer_that_dies_leaves_the_old_entry(folder, monkeypatch):
     assert (
         start("cache.Path.replace = lambda *_: cache.os._exit(9)\ncache.store('a', bytes(999))").wait() == 9
     )
+    for entry in folder.iterdir():
+        os.utime(entry, (0, 0))
     assert cache.load("a") == b"old"
     monkeypatch.setattr(cache, "MAX_BYTES", 500)
     cache.store("b", b"new")
