@@ -32,7 +32,7 @@ class Expr:
 
 
 class Indirect(Symbol):
-    """An index read from memory. Negative, it counts from the end; out of range, it is clamped and flagged."""
+    """An index read from memory. If negative it counts from the end. A bad one is clamped and flagged."""
 
     __slots__ = ("extent", "source")
 

@@ -6,11 +6,12 @@ work-item.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from onnx_exec.ir import sizes
-from onnx_exec.ir.indexing import Axis, count, estimate, flatten, index_of
+from onnx_exec.ir.indexing import Axis, count, divisions, estimate, flatten, index_of, stride
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
@@ -46,16 +47,34 @@ def materialise(x: Expr, axes: Sequence[Axis], dtype: np.dtype | None = None) ->
 
 
 def _merged(step: Loop) -> Loop:
-    axes, values = merge_axes(step.axes, step.store)
-    store = rewriter(values)(step.store)
+    axes, store = _split_divided(step.axes, step.store)
+    axes, values = merge_axes(axes, store)
+    store = rewriter(values)(store)
     for position in range(sum(isinstance(x, Reduce) for x in walk(store))):
         old = [x for x in walk(store) if isinstance(x, Reduce)][position]
-        load = expr.heaviest_load(old)
-        over = sorted(old.over, key=lambda axis: -expr.spread(load.address, axis)) if load else old.over
-        over, values = merge_axes(over, old)
-        new = Reduce(old.function, rewriter(values)(old.args[0]), over or [Axis("r", 1)])
+        over, body = _split_divided(old.over, old.args[0])
+        if load := expr.heaviest_load(body):
+            over = sorted(over, key=lambda axis: -expr.spread(load.address, axis))
+        over, values = merge_axes(over, body)
+        new = Reduce(old.function, rewriter(values)(body), over or [Axis("r", 1)])
         store = rewriter({}, {old: new})(store)
     return Loop(axes, store, step.serial)
+
+
+def _split_divided(axes: list[Axis], root: Expr) -> tuple[list[Axis], Any]:
+    """Make two axes of one that a reshape divides, so that addresses run steadily along both."""
+    terms = (term for x in walk(root) for index in x.indices for term in divisions(index))
+    for term in sorted(terms, key=lambda term: term.name):
+        for n, axis in enumerate(axes):
+            steady = sizes.same(stride(term.left, axis), 1) and not sizes.below(term.right, 8)
+            if steady and sizes.same(axis.extent % term.right, 0) and not sizes.same(axis.extent, term.right):
+                outer, inner = (
+                    Axis(f"{axis.name}a", axis.extent // term.right),
+                    Axis(f"{axis.name}b", term.right),
+                )
+                root = rewriter({axis: outer.index * inner.extent + inner.index})(root)
+                return _split_divided([*axes[:n], outer, inner, *axes[n + 1 :]], root)
+    return axes, root
 
 
 def _split_long_reduction(step: Loop, reductions: list[Reduce], target: Target) -> list[Loop] | None:

@@ -11,7 +11,9 @@ from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array, Size
 from onnx_exec.kernels.ops.registry import OPERATORS, op
 
-MAX_UNROLLED_STEPS = 64
+# Each step is traced by itself, and a count that changes between calls is traced again each time.
+MAX_UNROLLED_STEPS = 128
+MAX_CHANGING_STEPS = 8
 BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 # The activations that are operators too, by their names in lower case.
 STANDARD_ACTIVATIONS = {
@@ -37,8 +39,9 @@ Cell = Callable[..., tuple[Array, ...]]
 
 def time_steps(count: Size, *operands: Any) -> range:
     """The steps of a recurrence on these operands, unless there are too many to unroll."""
-    if xp.is_traced(*operands) and count > MAX_UNROLLED_STEPS:
-        raise xp.Untraceable(f"it recurs over more than {MAX_UNROLLED_STEPS} steps")
+    most = MAX_CHANGING_STEPS if xp.is_traced(count) else MAX_UNROLLED_STEPS
+    if xp.is_traced(*operands) and count > most:
+        raise xp.Untraceable(f"it recurs over more than {most} steps")
     return range(count)
 
 

@@ -10,6 +10,7 @@ from onnx_exec.compiler.elements import Elements, by_reciprocal
 from onnx_exec.compiler.fusion import FEW_CHANNELS, copies_input, is_depthwise, is_widening
 from onnx_exec.compiler.layout import (
     broadcast_index,
+    channels_last,
     dtype_of,
     memory_order,
     operands,
@@ -118,10 +119,6 @@ def _window_index(window: Window, spatial: list[Axis], taps: list[Axis]) -> Inde
     return tuple(at.index * stride + tap.index * gap - pads[0] for at, tap, stride, gap, pads in parts)
 
 
-def _channels_last(rank: int) -> list[int]:
-    return [0, *range(2, rank), 1]
-
-
 def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     x, w = operands(node)
     window, shape, groups = node.attrs["window"], shape_of(node.output), node.attrs["group"]
@@ -167,7 +164,7 @@ def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
         )
         return (windows.unrolled(step) if unrolls else None) or [*before, step]
 
-    return Anchor((image.index, filter_, *index_of(spatial)), _channels_last(len(shape)), total, finish)
+    return Anchor((image.index, filter_, *index_of(spatial)), channels_last(len(shape)), total, finish)
 
 
 def _stencil(node: Node, elements: Elements) -> Anchor:
@@ -191,7 +188,7 @@ def _stencil(node: Node, elements: Elements) -> Anchor:
         and isinstance(element, Load)
         and expr.spread(element.address, channel) != 1
     )
-    order = list(range(len(shape))) if planar else _channels_last(len(shape))
+    order = list(range(len(shape))) if planar else channels_last(len(shape))
     axes = [image, channel, *spatial]
 
     def finish(store: Store) -> list[Step]:

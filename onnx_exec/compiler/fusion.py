@@ -254,7 +254,7 @@ class _Planner:
             return False
         whole = sum(x.const is None and _elements(x) == _elements(value) for x in operands(node))
         if len(places) > 1 or reach == Reach.STAGED:
-            return not (cheap and whole <= 1 and len(places) <= 2 and value not in self.after_reduction)
+            return not (cheap and whole <= 1 and len(places) <= 2)
         (place,) = places
         repeated = 2 * _elements(value) <= _elements(place.step)
         return repeated and not cheap and not (place.reach == Reach.ALIGNED and value in self.after_reduction)

@@ -84,6 +84,10 @@ def viewed_index(view: Node, index: Index) -> Index:
     return tuple(index[axis] for axis in view.attrs["axes"])
 
 
+def channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
 def memory_order(address: Size, axes: list[Axis]) -> list[int]:
     """The axes, slowest first, as `address` runs through them. Row-major if it does not show that."""
     spreads = [np.inf if sizes.same(axis.extent, 1) else expr.spread(address, axis) for axis in axes]

@@ -6,9 +6,10 @@ import numpy as np
 
 from onnx_exec.compiler.anchors import lower_anchor
 from onnx_exec.compiler.elements import Elements
-from onnx_exec.compiler.fusion import Group, plan_fusion
+from onnx_exec.compiler.fusion import FEW_CHANNELS, Group, plan_fusion
 from onnx_exec.compiler.layout import (
     Home,
+    channels_last,
     dtype_of,
     memory_order,
     operands,
@@ -18,7 +19,7 @@ from onnx_exec.compiler.layout import (
 )
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Graph, Node, Value
-from onnx_exec.ir.indexing import Axis, axes_of, dense_strides, dot, index_of
+from onnx_exec.ir.indexing import Axis, axes_of, dense_strides, dot, estimate, index_of
 from onnx_exec.ir.primitives import VIEWS
 from onnx_exec.ir.sizes import Size
 from onnx_exec.kernels.opencl import expr
@@ -58,6 +59,12 @@ class _Lowering:
         self.finished = set(graph.inputs)
         # Stored parts of a concatenation are written straight into it.
         self.destinations: dict[Value, tuple[Node, int]] = {}
+        # What a convolution reads is stored channels last, whatever it was made from.
+        self.images = {
+            x
+            for node in graph.nodes
+            if node.op == "conv" and estimate(shape_of(x := operands(node)[0])[1]) >= FEW_CHANNELS
+        }
         for node in graph.nodes:
             if node.op == "concat" and node.output in self.fusion.stored:
                 for n, part in enumerate(operands(node)):
@@ -101,6 +108,7 @@ class _Lowering:
 
     def _home(self, value: Value, order: list[int]) -> Home:
         """The place to store a value, with its axes in `order` unless its place is settled."""
+        order = channels_last(len(order)) if value in self.images else order
         if value not in self.homes:
             if value in self.destinations:
                 self.homes[value] = self._part_home(*self.destinations[value], order)

@@ -9,7 +9,7 @@ from onnx_exec.compiler.memory import assign_slots
 from onnx_exec.errors import LimitError
 from onnx_exec.ir import sizes
 from onnx_exec.ir.cleanup import merge_duplicates, remove_dead
-from onnx_exec.ir.graph import Node
+from onnx_exec.ir.graph import Graph, Node
 from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.ir.tensor import Tensor, to_graph
@@ -65,7 +65,9 @@ def schedule(
 ) -> Schedule:
     """Each output is computed, and gets a dense buffer of its own."""
     graph = to_graph(inputs, outputs)
-    merge_duplicates(graph, lambda node, ends=set(graph.outputs): node.output not in ends)  # type: ignore[misc]
+    ends = set(graph.outputs)
+    merge_duplicates(graph, lambda node: node.output not in ends)
+    _nest_concatenations(graph)
     remove_dead(graph)
     lowered = lower(graph, target, options.fuse, options.pack)
     check_counts(map(estimate, lowered.counts))
@@ -80,3 +82,14 @@ def schedule(
     external = {*lowered.inputs, *lowered.outputs}
     slots = assign_slots([launch.kernel for launch in launches], external, reuse=not options.check_finite)
     return Schedule(symbols, lowered.inputs, lowered.outputs, launches, slots, lowered.counts)
+
+
+def _nest_concatenations(graph: Graph) -> None:
+    """Make [a, b, c] into [[a, b], c] where [a, b] exists, so that a growing list is never copied."""
+    known: dict[tuple[object, ...], Node] = {}
+    for node in graph.nodes:
+        if node.op == "concat":
+            parts = node.attrs["axis"], *node.inputs
+            known[parts] = node
+            if shorter := known.get(parts[:-1]):
+                node.inputs = [shorter.output, node.inputs[-1]]

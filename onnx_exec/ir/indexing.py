@@ -94,7 +94,8 @@ def reshape_index(index: Index, shape: Sequence[Size], target: Sequence[Size]) -
     return (*result, *unflatten(flatten(index[start:], shape[start:]), target[len(result) :]))
 
 
-def _divisions(size: Size) -> set[Term]:
+def divisions(size: Size) -> set[Term]:
+    """The quotients and remainders of loop indices in an index."""
     atoms = (atom for monomial in sizes.terms(size) for atom in monomial)
     return {
         atom for atom in atoms if isinstance(atom, Term) and atom.hint is None and not atom.kind.isalpha()
@@ -103,12 +104,12 @@ def _divisions(size: Size) -> set[Term]:
 
 def recombine(size: Size) -> Size:
     """Turn `x // n * n + x % n` back into `x`."""
-    while len(found := _divisions(size)) > 1:
+    while len(found := divisions(size)) > 1:
         for term in sorted((term for term in found if term.kind == "%"), key=lambda term: term.name):
             factor = _factor(size, term)
             quotient = term.left // term.right
             whole = size + factor * (term.left - term.right * quotient - Sym({(term,): 1}))
-            if len(_divisions(whole)) < len(found) - 1 + len(_divisions(term.left)):
+            if len(divisions(whole)) < len(found) - 1 + len(divisions(term.left)):
                 size = whole
                 break
         else:

@@ -104,3 +104,33 @@ def test_running_sums_are_not_stored_narrow(cpu):
     )
     feeds = {"x": np.ones((1, 4096), np.float32), "at": np.zeros((1, 4096), np.int64)}
     check(model, feeds, cpu, precision="fp16", rtol=2e-3)
+
+
+def test_a_growing_concatenation_is_never_copied(cpu):
+    model = parse(
+        """g (float[1,16,6,5] x) => (y) {
+            a = Conv(x, w)  b = Conv(a, w)  ab = Concat<axis=1>(a, b)
+            c = Conv(ab, w2)  abc = Concat<axis=1>(a, b, c)  y = Conv(abc, w3)
+        }""",
+        w=FILTERS,
+        w2=normal(16, 32, 1, 1, scale=0.2),
+        w3=normal(16, 48, 1, 1, scale=0.2),
+    )
+    assert steps(model, IMAGE, cpu) == ["Conv"] * 4
+
+
+def test_a_group_norm_between_convolutions_reads_whole_vectors(cpu):
+    model = parse(
+        """g (float[1,16,6,5] x) => (y) {
+            a = Conv(x, w)  b = Reshape(a, groups)  c = InstanceNormalization(b, ones, ones)
+            d = Reshape(c, image)  e = Relu(d)  y = Conv<pads=[1,1,1,1]>(e, v)
+        }""",
+        w=FILTERS,
+        v=normal(2, 16, 3, 3, scale=0.1),
+        groups=[1, 2, -1],
+        image=[1, 16, 6, 5],
+        ones=np.ones(2, np.float32),
+    )
+    details = [step.detail for step in check(model, IMAGE, cpu).profile(IMAGE)]
+    assert "reduce 2 over 30x8" in details
+    assert "elementwise 30x2x8" in details

@@ -33,7 +33,7 @@ def test_both_directions_over_sequences_of_different_lengths(device, operator, g
 
 def test_a_long_sequence_runs_on_the_host(device):
     nodes = f"y = LSTM<hidden_size={HIDDEN}>(x, w, r, b)"
-    check_nodes(nodes, {"x": normal(70, 1, 3)}, device, on_host=["LSTM"], **weights(4, 1))
+    check_nodes(nodes, {"x": normal(130, 1, 3)}, device, on_host=["LSTM"], **weights(4, 1))
 
 
 @pytest.mark.parametrize("attribute", ['direction="bidirectional"', "hidden_size=9", 'activations=["Cube"]'])
