@@ -68,10 +68,8 @@ def _split_divided(axes: list[Axis], root: Expr) -> tuple[list[Axis], Any]:
         for n, axis in enumerate(axes):
             steady = sizes.same(stride(term.left, axis), 1) and not sizes.below(term.right, 8)
             if steady and sizes.same(axis.extent % term.right, 0) and not sizes.same(axis.extent, term.right):
-                outer, inner = (
-                    Axis(f"{axis.name}a", axis.extent // term.right),
-                    Axis(f"{axis.name}b", term.right),
-                )
+                outer = Axis(f"{axis.name}a", axis.extent // term.right)
+                inner = Axis(f"{axis.name}b", term.right)
                 root = rewriter({axis: outer.index * inner.extent + inner.index})(root)
                 return _split_divided([*axes[:n], outer, inner, *axes[n + 1 :]], root)
     return axes, root
