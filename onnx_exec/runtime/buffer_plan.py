@@ -73,7 +73,8 @@ class BufferPlan(Plan):
         tensors = [x if isinstance(x, DeviceTensor) else device.tensor(x) for x in inputs]
         outputs = [device.empty(shape, buffer.dtype) for shape, buffer in ends]
         arena = self.workspace.reserve(binding.arena_bytes)
-        return [x.memory for x in (arena, *tensors, *outputs, *self.blocks)], outputs
+        holders: list[Any] = [arena, *tensors, *outputs, *self.blocks]
+        return [x.memory for x in holders], outputs
 
     def _arm(self, calls: list[Call], regions: list[Any]) -> None:
         self._armed, self._changing = (None, None), []

@@ -44,8 +44,9 @@ class Transfers:
 
     def _pinned(self, nbytes: int) -> np.ndarray:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        buffer, access = cl.Buffer(self._queue.context, flags, nbytes), cl.map_flags.READ | cl.map_flags.WRITE
-        return cl.enqueue_map_buffer(self._queue, buffer, access, 0, nbytes, np.uint8)[0]
+        buffer = cl.Buffer(self._queue.context, flags, nbytes)
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        return cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.dtype(np.uint8))[0]
 
     def flag(self) -> Flag:
         memory = self.allocate(4)

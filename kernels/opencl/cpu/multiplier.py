@@ -158,7 +158,7 @@ class Multiplier:
         along = expr.step_along(load.address, inner)
         assert along is not None
         zeros = Buffer.constant(np.zeros(estimate(inner.extent), self.dot.operand)) if conditions else None
-        with code.loops(outer):
+        with code.loops(outer, hot=True):
             starts = []
             for place in places:
                 with code.bind({**place, inner: 0}):

@@ -89,7 +89,9 @@ def block_shape(rows: Size, columns: Size, dot: Dot, target: Target, pieces: int
     """
 
     def most_rows(vectors: int) -> int:
-        return min((target.registers - vectors - 1 - dot.spare) // vectors, MAX_HEIGHT)
+        # With more than three quarters of the registers taken, LLVM's scheduler spills the sums.
+        sums = min(target.registers - vectors - 1 - dot.spare, target.registers * 3 // 4)
+        return min(sums // vectors, MAX_HEIGHT)
 
     def cost(vectors: int) -> float:
         height = min(most_rows(vectors), rows) if isinstance(rows, int) else most_rows(vectors)
@@ -142,6 +144,14 @@ class Block:
             pairs = zip(sums, vectors, strict=True)
             code.line(" ".join(self.dot.statement.format(a=a, b=b, c=c, w=self.width) for c, b in pairs))
 
+    def _unrolling(self, count: Size, converts: bool) -> int:
+        """Steps per turn of the loop. Unrolled, LLVM keeps more operands alive, and may spill the sums."""
+        rows, vectors, registers = len(self.sums), len(self.sums[0]), self.code.target.registers
+        if isinstance(count, int) and count <= 9 and count % 2 and rows * vectors <= 12:
+            return count
+        tight = rows > 8 or (converts and (rows + 1) * vectors + 1 >= registers)
+        return 2 if sizes.same(count % 2, 0) and not tight else 1
+
     def run(
         self,
         rows: Sequence[tuple[Buffer, Size]],
@@ -152,11 +162,7 @@ class Block:
     ) -> None:
         """`count` steps. Rows move on by `step`, and the cursor `columns` by one line of a panel."""
         code, line = self.code, len(self.sums[0]) * self.width * self.dot.pack
-        # With no register to spare, unrolled conversions of narrow weights would spill the sums.
-        tight = (len(self.sums) + 1) * len(self.sums[0]) + 1 >= code.target.registers
-        unroll = 2 if sizes.same(count % 2, 0) and not (tight and columns.dtype != self.dot.operand) else 1
-        if isinstance(count, int) and count <= 9 and count % 2:
-            unroll = count
+        unroll = self._unrolling(count, converts=columns.dtype != self.dot.operand)
         with code.loop("k", count // unroll, unroll=1, hot=True) as k:
             if ahead:
                 code.line(ahead(unroll))
