@@ -8,6 +8,7 @@ seeded. Each case compiles in a process of its own, all at once. Then they are t
 """
 
 import argparse
+import copy
 import json
 import multiprocessing
 import os
@@ -15,7 +16,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,8 +36,10 @@ TITLES = {
 }
 TOLERANCES = {"fp16": 2e-2, "fp32": 1e-4}
 REPEATS = 1000
+# As many as onnx_exec copies arrays with.
+COPY_THREADS = 8
 # The contenders take turns this many times, for this many seconds each.
-ROUNDS, SECONDS = 3, 0.08
+ROUNDS, SECONDS = 3, 0.04
 Call = Callable[[], Any]
 Feed = dict[str, np.ndarray]
 
@@ -118,7 +121,8 @@ def replays(label: str, module: Any, feed: Feed, dtype: Any, layout: Any) -> dic
     def on_device() -> Any:
         graph.replay()
         torch.cuda.synchronize()
-        return inputs, output
+        # A graph keeps nothing alive.
+        return module, inputs, output
 
     def pageable() -> np.ndarray:
         for target, x in zip(raw, arrays):
@@ -126,33 +130,60 @@ def replays(label: str, module: Any, feed: Feed, dtype: Any, layout: Any) -> dic
         whole.replay()
         return wide.cpu().numpy()
 
-    def staged() -> np.ndarray:
+    def staged(fill: Callable[[Any, Any], Any]) -> np.ndarray:
         for target, stage, x in zip(raw, pinned, arrays):
-            target.copy_(stage.copy_(x), non_blocking=True)
+            fill(stage, x)
+            target.copy_(stage, non_blocking=True)
         whole.replay()
         return torch.empty(wide.shape, pin_memory=True).copy_(wide).numpy()
 
-    return {f"device: {label}": on_device, f"numpy: {label}": pageable, f"numpy: {label}, pinned": staged}
+    return {
+        f"device: {label}": on_device,
+        f"numpy: {label}": pageable,
+        f"numpy: {label}, pinned": lambda: staged(torch.Tensor.copy_),
+        f"numpy: {label}, pinned on one thread": lambda: staged(
+            lambda to, x: np.copyto(to.numpy(), x.numpy())
+        ),
+    }
 
 
-def pytorch(case: Case, feed: Feed, result: dict[str, Any]) -> dict[str, Call]:
+def prepare_pytorch(case: Case, feed: Feed, result: dict[str, Any]) -> Callable[[], dict[str, Call]]:
+    """Compiles the model. Returns a function that gives all of PyTorch's calls, for a quiet GPU."""
     import torch
     import torch._inductor.config
 
     from models.torch_modules import build
 
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = torch._inductor.config.freezing = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    dtype, calls = torch.half if case.precision == "fp16" else torch.float, {}
-    for label, layout in [("eager, planar", torch.contiguous_format), ("eager", torch.channels_last)]:
-        module = build(case.name, pretrained=False).to("cuda", dtype, memory_format=layout)
-        calls.update(replays(label, module, feed, dtype, layout))
-    start = time.perf_counter()
-    calls.update(replays("compiled", torch.compile(module), feed, dtype, layout))
-    result["first result, torch.compile"] = time.perf_counter() - start
+    dtype, built = torch.half if case.precision == "fp16" else torch.float, build(case.name, pretrained=False)
+    layouts = {"eager": torch.channels_last}
+    if case.precision == "fp32":
+        layouts["eager, planar"] = torch.contiguous_format
+    modules = {
+        label: (copy.deepcopy(built).to("cuda", dtype, memory_format=layout), layout)
+        for label, layout in layouts.items()
+    }
+    modules["compiled"] = torch.compile(modules["eager"][0]), torch.channels_last
+
+    def capture(timed_search: bool) -> dict[str, Call]:
+        torch.set_grad_enabled(False)
+        torch.backends.cudnn.benchmark, torch._inductor.config.freezing = timed_search, True
+        calls = {}
+        for label, (module, layout) in modules.items():
+            start = time.perf_counter()
+            calls.update(replays(label + ", cudnn.benchmark" * timed_search, module, feed, dtype, layout))
+            if label == "compiled" and not timed_search:
+                result["first result, torch.compile"] = time.perf_counter() - start
+        return calls
+
+    def finish() -> dict[str, Call]:
+        # cuDNN's choices are remembered for each thread.
+        with ThreadPoolExecutor(1) as thread:
+            return by_rule | thread.submit(capture, timed_search=True).result()
+
     result["peer"] = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    return calls
+    by_rule = capture(timed_search=False)
+    return finish
 
 
 def race(calls: dict[str, Call]) -> dict[str, float]:
@@ -169,16 +200,21 @@ def race(calls: dict[str, Call]) -> dict[str, float]:
 
 
 def run_case(case: Case, folder: Path, ready: Any, turn: Any) -> dict[str, Any]:
+    import torch
+
     # No compiler may find an earlier run's work.
     for variable in ("ONNX_EXEC_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
         os.environ[variable] = tempfile.mkdtemp(dir=folder)
     result: dict[str, Any] = case._asdict()
     try:
         feed = make_feed(case.name, case.batch)
-        calls = ours(case, folder / f"{case.name}.onnx", feed, result) | pytorch(case, feed, result)
+        calls = ours(case, folder / f"{case.name}.onnx", feed, result)
+        pytorch_calls = prepare_pytorch(case, feed, result)
     finally:
         ready.wait()
     with turn:
+        calls.update(pytorch_calls())
+        torch.set_num_threads(COPY_THREADS)
         kinds = ("device", "numpy") if case.precision == "fp16" else ("device",)
         result["seconds"] = race({label: call for label, call in calls.items() if label.startswith(kinds)})
         if case.precision == "fp16":
@@ -191,6 +227,7 @@ def run_case(case: Case, folder: Path, ready: Any, turn: Any) -> dict[str, Any]:
 
 def measure(names: Sequence[str]) -> list[dict[str, Any]]:
     cases = [Case(name, *kind) for kind in [(1, "fp16"), (64, "fp16"), (64, "fp32")] for name in names]
+    os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch, context.Manager() as manager:
         with ProcessPoolExecutor(len(names), context) as pool:

@@ -85,7 +85,8 @@ CASES = {
     "long_rows": Case((2, "N", 1201), "a = ReduceMean(x, axes)  y = Sub(x, a)", {"axes": [1, 2]}),
     "attention": Case(
         (2, "N", 40),
-        "k = Transpose<perm=[0,2,1]>(x)  a = MatMul(x, k)  b = Mul(a, scale)  c = Softmax(b)  y = MatMul(c, x)",
+        "k = Transpose<perm=[0,2,1]>(x)  a = MatMul(x, k)  b = Mul(a, scale)  "
+        "c = Softmax(b)  y = MatMul(c, x)",
         {"scale": np.float32(0.03)},
     ),
 }

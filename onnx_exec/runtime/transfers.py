@@ -1,5 +1,6 @@
 """Memory and copies for a GPU with memory of its own."""
 
+import ctypes
 import itertools
 import os
 import threading
@@ -41,6 +42,9 @@ class Transfers:
         self._busy: list[cl.Event | None] = [None] * SLOTS
         self._turns = itertools.cycle(range(SLOTS))
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, THREADS), "onnx_exec-copy")
+        if hasattr(os, "register_at_fork"):
+            # Freeing this would wait for events and unmap memory, which kills a forked child at its exit.
+            os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(self)))
 
     def _pinned(self, nbytes: int) -> np.ndarray:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
@@ -72,13 +76,14 @@ class Transfers:
             self._busy[slot] = cl.enqueue_copy(
                 self._queue, memory, staged, dst_offset=start, is_blocking=False
             )
-            self._queue.flush()
+            if filling:
+                self._queue.flush()
 
         with self._lock:
             waiting = deque[Any]()
             for start in range(0, data.size, SLOT_BYTES):
                 piece = data[start : start + SLOT_BYTES]
-                slot, staged = self._free_slot(piece.size)
+                slot, staged = self._free_slot(piece.size, data.size)
                 waiting.append((slot, start, staged, self._copy(staged, piece, data.size)))
                 if len(waiting) > THREADS:
                     send(*waiting.popleft())
@@ -91,7 +96,7 @@ class Transfers:
                 reads, copies = [], []
                 for start in range(first, data.size, SLOT_BYTES)[:SLOTS]:
                     piece = data[start : start + SLOT_BYTES]
-                    staged = self._free_slot(piece.size)[1]
+                    staged = self._free_slot(piece.size, data.size)[1]
                     event = cl.enqueue_copy(self._queue, staged, memory, src_offset=start, is_blocking=False)
                     reads.append((event, piece, staged))
                 for event, piece, staged in reads:
@@ -107,8 +112,10 @@ class Transfers:
         np.copyto(to, source)
         return None
 
-    def _free_slot(self, nbytes: int) -> tuple[int, np.ndarray]:
-        slot = next(self._turns)
+    def _free_slot(self, nbytes: int, total: int) -> tuple[int, np.ndarray]:
+        """A lone piece takes the first idle slot, which is likely to be in the cache."""
+        idle = (n for n, event in enumerate(self._busy) if not event or event.command_execution_status <= 0)
+        slot = next(itertools.chain(idle if total <= SLOT_BYTES else (), self._turns))
         if (event := self._busy[slot]) is not None:
             event.wait()
             self._busy[slot] = None

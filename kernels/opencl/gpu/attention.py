@@ -28,8 +28,6 @@ from onnx_exec.kernels.opencl.target import Target
 MAX_HEAD = 128
 # Over so few keys, the rounding of the softmax's weights would not average out.
 FEW_KEYS = 16
-KEYS = RESIDENT = 0
-STAGED = 1
 # A block's first key, each eight of its keys in chunks, and each sixteen of its values in pairs of fragments.
 Block = tuple[Size, list[list[str]], list[list[str]]]
 
@@ -88,9 +86,9 @@ def tilings(step: Attention, target: Target) -> list[Tiling]:
             block = min(16 * ceil_div(keys, 16 * shares), 64 if head <= 64 else 32)
             found.append(Tiling(warps, block, 1))
     block = 32 if head <= 64 else 16
-    staged = Tiling(Warps(WARPS, 1, 1, 1, n), KEYS or block, 2 if head <= 64 else 1, staged=True)
-    if queries > 64 and _staged_bytes(step, staged) <= chained_local_bytes(target) and STAGED:
-        found.append(staged._replace(resident=RESIDENT) if RESIDENT else staged)
+    staged = Tiling(Warps(WARPS, 1, 1, 1, n), block, 3 if head <= 32 else 2 if head <= 64 else 1, staged=True)
+    if queries > 64 and _staged_bytes(step, staged) <= chained_local_bytes(target):
+        found.append(staged)
     return [*found, staged._replace(staged=False)]
 
 
@@ -294,9 +292,8 @@ class _Attention:
             code.line(f"local float2 *notes = (local float2 *)(shared + {warps.partial_bytes});")
             with code.block(f"if ({code.text(self.sums.quad)} == 0)"):
                 for r, row in enumerate(self.sums.rows()):
-                    code.line(
-                        f"notes[{code.text(row * warps.depth + self.sums.share)}] = (float2)(top[{r}], total[{r}]);"
-                    )
+                    at = code.text(row * warps.depth + self.sums.share)
+                    code.line(f"notes[{at}] = (float2)(top[{r}], total[{r}]);")
             code.line(BARRIER)
         for r, row in enumerate(self.sums.rows()):
             own, whole = "1", f"total[{r}]"

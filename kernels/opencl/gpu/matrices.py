@@ -91,7 +91,7 @@ class Matrices:
             self.step = replace(step, store=copy.store)
 
     def pack(self, layout: Layout, dtype: np.dtype) -> tuple[Buffer, Size]:
-        """The buffer that holds `b` in this layout, padded with zeros, and where the present matrix starts."""
+        """A buffer with `b` in this layout, padded with zeros, and where the present matrix starts."""
         whole, digits = self._whole, [Axis(name, extent) for name, extent, _ in layout]
         batch = self.step.batch
         start = flatten(index_of(batch), [axis.extent for axis in batch]) * count(digits)

@@ -100,7 +100,7 @@ class GpuPrinter(Printer):
         return "local" if self.is_cursor(buffer) else "global"
 
     def clamp(self, stem: str, index: Size, extent: Size, width: int = 1) -> tuple[Size, list[str]]:
-        """A vector's start, moved to the last vector if it lies past the end, and the test that it did not."""
+        """A vector's start, moved to the last vector if it is past the end, and the test that it is not."""
         tests = self.tests([(index, extent)])
         if tests == []:
             return index, []
@@ -164,7 +164,7 @@ class GpuPrinter(Printer):
             self.store_if(tests, store)
 
     def source(self, x: Expr, dtype: np.dtype) -> tuple[str, list[str], float] | None:
-        """If `x` is an aligned vector of `dtype` in memory: where, on which tests, and its value otherwise."""
+        """If `x` is an aligned vector of `dtype` in memory: where, on which tests, and what else it is."""
         conditions, load = expr.unguarded(x)
         fill = x.args[1] if conditions else Const(0, x.dtype)
         if not (isinstance(load, Load) and load.buffer.dtype == dtype and isinstance(fill, Const)):

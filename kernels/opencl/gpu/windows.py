@@ -16,7 +16,7 @@ VECTOR = 8
 
 
 def unrolled(step: Product) -> list[Step] | None:
-    """A copy that holds, for each output column, the channels of all taps in a line, and the product on it."""
+    """A copy with the channels of a line of taps for each output column, and the product on it."""
     image = step.image
     assert image is not None
     window, taps = image.window, image.taps[:-2]
