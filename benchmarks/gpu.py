@@ -147,8 +147,7 @@ def replays(label: str, module: Any, feed: Feed, dtype: Any, layout: Any) -> dic
     }
 
 
-def prepare_pytorch(case: Case, feed: Feed, result: dict[str, Any]) -> Callable[[], dict[str, Call]]:
-    """Compiles the model. Returns a function that gives all of PyTorch's calls, for a quiet GPU."""
+def pytorch(case: Case, feed: Feed, result: dict[str, Any]) -> dict[str, Call]:
     import torch
     import torch._inductor.config
 
@@ -176,14 +175,11 @@ def prepare_pytorch(case: Case, feed: Feed, result: dict[str, Any]) -> Callable[
                 result["first result, torch.compile"] = time.perf_counter() - start
         return calls
 
-    def finish() -> dict[str, Call]:
-        # cuDNN's choices are remembered for each thread.
-        with ThreadPoolExecutor(1) as thread:
-            return by_rule | thread.submit(capture, timed_search=True).result()
-
     result["peer"] = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     by_rule = capture(timed_search=False)
-    return finish
+    # cuDNN's choices are remembered for each thread.
+    with ThreadPoolExecutor(1) as thread:
+        return by_rule | thread.submit(capture, timed_search=True).result()
 
 
 def race(calls: dict[str, Call]) -> dict[str, float]:
@@ -209,11 +205,10 @@ def run_case(case: Case, folder: Path, ready: Any, turn: Any) -> dict[str, Any]:
     try:
         feed = make_feed(case.name, case.batch)
         calls = ours(case, folder / f"{case.name}.onnx", feed, result)
-        pytorch_calls = prepare_pytorch(case, feed, result)
+        calls.update(pytorch(case, feed, result))
     finally:
         ready.wait()
     with turn:
-        calls.update(pytorch_calls())
         torch.set_num_threads(COPY_THREADS)
         kinds = ("device", "numpy") if case.precision == "fp16" else ("device",)
         result["seconds"] = race({label: call for label, call in calls.items() if label.startswith(kinds)})
