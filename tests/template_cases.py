@@ -3,6 +3,7 @@
 Run as a program, it checks them all on a CPU target of width 8 on the first device, as Oclgrind needs.
 """
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,9 @@ CASES = {
         "winograd", (1, 37, "N", 11), "y = Conv<pads=[1,1,1,1]>(x, w)", {"w": weights(67, 37, 3, 3)}
     ),
     "stencil": Case("stencil", (2, 9, "N"), "y = MaxPool<kernel_shape=[3], pads=[1,1], strides=[2]>(x)", {}),
+    "stencil_of_one_column": Case(
+        "stencil", ("N", 9, 1), "y = Conv<group=9, pads=[2,2]>(x, w)", {"w": weights(9, 1, 5)}
+    ),
     "band": Case(
         "stencil", (1, 33, "N", 3), "y = Conv<group=33, pads=[4,1,4,0]>(x, w)", {"w": weights(33, 1, 8, 2)}
     ),
@@ -90,3 +94,6 @@ if __name__ == "__main__":
     for name, case in CASES.items():
         check_case(case, simulated, (7, 6))
         print(name, flush=True)
+    # The optimiser drops a load that nothing uses, and so hides one that is out of bounds.
+    os.environ["OCLGRIND_BUILD_OPTIONS"] += " -cl-opt-disable"
+    check_case(CASES["stencil_of_one_column"], simulated, (3,))

@@ -72,9 +72,11 @@ def _accumulate(code: Printer, step: Stencil, first: Size, length: int) -> list[
         code.loops(outer_taps, hot=True),
         code.when([(code.index(at), extent) for at, extent in outer_edges]),
     ):
-        for t in range(step.window.kernel[-1]):
-            with code.bind({tap: t}):
-                code.hoist(term, set(term.axes - {across}))
+        # Only a convolution's weights are loaded ahead. An input may lie beyond the edge.
+        for weight in term.args[1:]:
+            for t in range(step.window.kernel[-1]):
+                with code.bind({tap: t}):
+                    code.hoist(weight, set(weight.axes))
         for _, pairs in sorted(readers.items()):
             with code.bind({across: first + pairs[0][0], tap: pairs[0][1]}):
                 column = code.index(edge[0])
