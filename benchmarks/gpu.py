@@ -34,9 +34,11 @@ TITLES = {
     "vit_b16": "ViT-B/16",
     "minilm": "MiniLM, 128 tokens",
 }
+# The same network from timm, where that is faster in PyTorch than the module that is exported.
+TWINS = {"vit_b16": "vit_base_patch16_224"}
 TOLERANCES = {"fp16": 2e-2, "fp32": 1e-4}
 REPEATS = 1000
-# As many as onnx_exec copies arrays with.
+# PyTorch's threads for filling pinned memory. With one for every core, its copies stall for milliseconds.
 COPY_THREADS = 8
 # The contenders take turns this many times, for this many seconds each.
 ROUNDS, SECONDS = 3, 0.04
@@ -148,18 +150,20 @@ def replays(label: str, module: Any, feed: Feed, dtype: Any, layout: Any) -> dic
 
 
 def pytorch(case: Case, feed: Feed, result: dict[str, Any]) -> dict[str, Call]:
+    import timm
     import torch
     import torch._inductor.config
 
     from models.torch_modules import build
 
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    dtype, built = torch.half if case.precision == "fp16" else torch.float, build(case.name, pretrained=False)
+    peer = timm.create_model(TWINS[case.name]).eval() if case.name in TWINS else build(case.name, False)
+    dtype = torch.half if case.precision == "fp16" else torch.float
     layouts = {"eager": torch.channels_last}
     if case.precision == "fp32":
         layouts["eager, planar"] = torch.contiguous_format
     modules = {
-        label: (copy.deepcopy(built).to("cuda", dtype, memory_format=layout), layout)
+        label: (copy.deepcopy(peer).to("cuda", dtype, memory_format=layout), layout)
         for label, layout in layouts.items()
     }
     modules["compiled"] = torch.compile(modules["eager"][0]), torch.channels_last
@@ -220,8 +224,8 @@ def run_case(case: Case, folder: Path, ready: Any, turn: Any) -> dict[str, Any]:
     return result
 
 
-def measure(names: Sequence[str]) -> list[dict[str, Any]]:
-    cases = [Case(name, *kind) for kind in [(1, "fp16"), (64, "fp16"), (64, "fp32")] for name in names]
+def measure(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    names = list(dict.fromkeys(case.name for case in cases))
     os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch, context.Manager() as manager:
@@ -277,7 +281,8 @@ def main() -> None:
     if arguments.action == "report":
         report(json.loads(arguments.file.read_text()), Path(__file__).parents[1] / "docs" / "gpu.md")
         return
-    results = measure(arguments.names)
+    kinds = [(1, "fp16"), (64, "fp16"), (64, "fp32")]
+    results = measure([Case(name, *kind) for kind in kinds for name in arguments.names])
     arguments.file.write_text(json.dumps(results, indent=1) + "\n")
     if any(r["error"] > TOLERANCES[r["precision"]] or not r.get("repeatable", True) for r in results):
         raise SystemExit("Some results are wrong, or differ between runs.")

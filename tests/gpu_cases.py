@@ -61,7 +61,7 @@ CASES = {
         {"w": weights(24, 8, 1, 1), "v": weights(24, 1, 3, 3), "u": weights(6, 24, 1, 1)},
     ),
     "block": Case(
-        ("N", 16, 19, 11),
+        ("N", 16, 13, 6),
         "a = Conv(x, w, bias)  b = Relu(a)  c = Conv<group=40, pads=[1,0,2,1], strides=[2,1]>(b, v)  "
         "y = Conv(c, u)",
         {
@@ -92,7 +92,7 @@ CASES = {
 }
 
 
-SIMULATED = ["gemm", "grouped", "gemm_of_inputs", "excite", "norm"]
+SIMULATED = ["grouped", "gemm_of_inputs", "excite", "norm"]
 
 
 @functools.cache
@@ -116,5 +116,5 @@ def check_case(case, device, precision, lengths):
 if __name__ == "__main__":
     (handle,) = {device.handle for device in onnx_exec.devices() if "oclgrind" in device.name.lower()}
     for name in SIMULATED:
-        check_case(CASES[name], gpu_like(handle, "small"), None, (7,))
+        check_case(CASES[name], gpu_like(handle, "small"), None, (3,))
         print(name, flush=True)

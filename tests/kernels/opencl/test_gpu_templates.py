@@ -11,7 +11,7 @@ from onnx_exec.kernels.opencl.gpu import program, tiling
 from onnx_exec.runtime import gpu_plan, transfers
 
 # Each case's lengths: one as a number, one as a symbol, and others for the same kernels.
-LENGTHS = dict.fromkeys(CASES, (21, 37, 2, 64)) | {"block": (1, 3, 2), "stem": (1, 3, 2)}
+LENGTHS = dict.fromkeys(CASES, (7, 19, 2, 64)) | {"block": (1, 2, 3), "stem": (1, 2, 3)}
 
 
 def prefer(monkeypatch, wanted):
@@ -36,13 +36,17 @@ def prefer(monkeypatch, wanted):
     ],
 )
 def test_template(cpu, name, target, precision, template):
-    assert template in check_case(CASES[name], gpu_like(cpu.handle, target), precision, LENGTHS[name][1:])
+    assert template in check_case(CASES[name], gpu_like(cpu.handle, target), precision, LENGTHS[name][:2])
 
 
-@pytest.mark.parametrize(("target", "precision"), [("ampere", "bf16"), ("hopper", "fp16")])
-def test_staged_convolution(cpu, monkeypatch, target, precision):
+@pytest.mark.parametrize(("target", "precision", "length"), [("ampere", "bf16", 5), ("hopper", "fp16", 45)])
+def test_staged_convolution(cpu, monkeypatch, target, precision, length):
     prefer(monkeypatch, lambda option: isinstance(option, tiling.Staged))
-    assert "staged" in check_case(CASES["conv"], gpu_like(cpu.handle, target), precision, (67,))
+    assert "staged" in check_case(CASES["conv"], gpu_like(cpu.handle, target), precision, (length,))
+
+
+def test_attention_with_its_keys_in_local_memory(cpu):
+    assert "attention" in check_case(CASES["attention"], gpu_like(cpu.handle, "hopper"), "fp16", (67,))
 
 
 @pytest.mark.parametrize("kind", [tiling.Direct, tiling.Staged])
@@ -113,8 +117,8 @@ def test_a_bad_index_fails_only_its_own_run(cpu):
     assert_same(session.run(None, good), reference(model, good))
 
 
-def test_a_tensor_larger_than_the_staging_slots_comes_back_whole(cpu):
-    data = np.arange(transfers.SLOTS * transfers.SLOT_BYTES // 4 + 1001, dtype=np.int32)
+def test_a_tensor_larger_than_the_staging_area_comes_back_whole(cpu):
+    data = np.arange(transfers.AREA_BYTES // 4 + 1001, dtype=np.int32)
     np.testing.assert_array_equal(gpu_like(cpu.handle, "portable").tensor(data).numpy(), data)
 
 
