@@ -84,7 +84,7 @@ _FLOAT = {
     "sign": "{0} != {0} ? {0} : sign({0})",
     "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
     "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
-    "float16": "round_half_{T}({0})",
+    "float16": "from_half_{T}(to_half_{T}({0}))",
     "bfloat16": "as_{T}(convert_uint{w}(to_bfloat_{T}({0})) << 16)",
 }
 _INTEGER = {
@@ -202,9 +202,12 @@ _HELPERS = {
     "tanh": """{T} x) {{
     const {T} m = exp2m1_{T}((fabs(x) > 10.0f ? 10.0f : fabs(x)) * 2.88539008f);
     return copysign(m / (m + 2.0f), x);""",
-    "round_half": """{T} x) {{
+    # Halves pass through a variable, since PoCL's vload_half and vstore_half crash on unaligned vectors.
+    "to_half": """{T} x) {{
     ushort{w} bits;
     vstore_half{w}(x, 0, (half *)&bits);
+    return bits;""",
+    "from_half": """ushort{w} bits) {{
     return vload_half{w}(0, (const half *)&bits);""",
     "to_bfloat": """{T} x) {{
     const uint{w} bits = as_uint{w}(x), nearest = bits + 0x7fffu + (bits >> 16 & 1u);
@@ -235,7 +238,7 @@ def fill_in(template: str, operands: list[str], dtype: np.dtype, width: int, hel
     fields = {"T": name, "U": "u" + name.removeprefix("u"), "w": suffix(width), "bits": 8 * dtype.itemsize}
     for helper, text in _HELPERS.items() if "_{T}(" in template else ():
         if f"{helper}_{{T}}(" in template and f"{helper}_{name}" not in helpers:
-            result = f"ushort{suffix(width)}" if helper == "to_bfloat" else name
+            result = f"ushort{suffix(width)}" if helper.startswith("to_") else name
             definition = fill_in(text, [], dtype, width, helpers)
             helpers[f"{helper}_{name}"] = f"INLINE {result} {helper}_{name}({definition}\n}}"
     return template.format(*operands, **fields)

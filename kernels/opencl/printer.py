@@ -277,17 +277,15 @@ class Printer(Code):
             return pointer, f"*({pointer})", False
         # A CPU's kernels read the caller's arrays in place, however they are aligned.
         aligned = not self.target.is_cpu and sizes.same(relative % width, 0)
-        is_half = buffer.dtype == dtypes.FLOAT16
-        return (
-            pointer,
-            "" if is_half else self.vector_at(memory_type(buffer.dtype), pointer, width, aligned),
-            aligned,
-        )
+        element = "ushort" if buffer.dtype == dtypes.FLOAT16 else memory_type(buffer.dtype)
+        return pointer, self.vector_at(element, pointer, width, aligned), aligned
 
     def load(self, buffer: Buffer, address: Size, width: int) -> Printed:
         pointer, text, aligned = self._access(buffer, address, width, written=False)
         w = suffix(width)
-        if buffer.dtype == dtypes.FLOAT16:
+        if buffer.dtype == dtypes.FLOAT16 and width > 1 and self.target.is_cpu:
+            text = functions.fill_in("from_half_{T}({0})", [text], dtypes.FLOAT32, width, self.helpers)
+        elif buffer.dtype == dtypes.FLOAT16:
             text = f"vload{'a' * aligned}_half{w}(0, {pointer})"
         elif buffer.dtype == dtypes.BFLOAT16:
             text = f"as_float{w}(convert_uint{w}({text}) << 16)"
@@ -298,11 +296,12 @@ class Printer(Code):
     def write(self, buffer: Buffer, address: Size, value: Printed) -> None:
         text, width = value
         pointer, place, aligned = self._access(buffer, address, width, written=True)
-        if buffer.dtype == dtypes.FLOAT16:
+        if buffer.dtype == dtypes.FLOAT16 and (width == 1 or not self.target.is_cpu):
             self.line(f"vstore{'a' * aligned}_half{suffix(width)}({text}, 0, {pointer});")
             return
-        if buffer.dtype == dtypes.BFLOAT16:
-            text = functions.fill_in("to_bfloat_{T}({0})", [text], dtypes.FLOAT32, width, self.helpers)
+        if buffer.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
+            narrowing = "to_half_{T}({0})" if buffer.dtype == dtypes.FLOAT16 else "to_bfloat_{T}({0})"
+            text = functions.fill_in(narrowing, [text], dtypes.FLOAT32, width, self.helpers)
         elif buffer.dtype == dtypes.BOOL:
             text = f"convert_uchar{suffix(width)}(-{text})"
         self.line(f"{place} = {text};")

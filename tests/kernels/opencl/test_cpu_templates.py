@@ -61,3 +61,13 @@ def test_plain_kernels_hold_no_assembly(cpu):
     )
     model, feeds = parse(text, w=normal(40, 40), low=np.float32(0), high=np.float32(6)), {"x": normal(9, 40)}
     assert "asm" not in check(model, feeds, cpu).profile(feeds)[0].source
+
+
+def test_halves_need_no_alignment(opencl):
+    """PoCL's own vload_half8 and vstore_half8 take their pointer to be a multiple of 16 bytes."""
+    text = """g (float16[7, 18] x) => (float16[7, 18] y, float16[7, 19] z, float16[18, 7] t) {
+        y = Softmax(x)  a = Pad(x, pads)  z = Neg(a)  b = ReduceSum(x, axes)  c = Mul(x, b)  t = Transpose(c)
+    }"""
+    model = parse(text, pads=[0, 1, 0, 0], axes=[1])
+    x = normal(1 + 7 * 18, dtype=np.float16)[1:].reshape(7, 18)
+    check(model, {"x": x}, opencl, rtol=4e-3, atol=4e-3)
