@@ -7,7 +7,7 @@ from typing import Any
 from onnx_exec.compiler.signature import Signature, Slot
 from onnx_exec.errors import ModelError
 from onnx_exec.interpreter.walk import Environment, Interpreter
-from onnx_exec.ir import dtypes, sizes
+from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Untraceable
@@ -50,8 +50,9 @@ class Trace:
         # A user's OpenCL function may have no form for the host.
         if any(isinstance(x.attrs.get("function"), Source) for x in work):
             return False
-        if len(work) > SMALL_PRIMITIVES or any(sizes.below(SMALL_ELEMENTS, x.size) for x in work):
+        if len(work) > SMALL_PRIMITIVES or any(estimate(x.size) > SMALL_ELEMENTS for x in work):
             return False
+        # Only small work is guarded by its size: a compiled plan serves small inputs too.
         return all(x.size <= SMALL_ELEMENTS for x in work)
 
 

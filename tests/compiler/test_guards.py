@@ -116,3 +116,12 @@ def test_plans_share_one_copy_of_the_weights(cpu, plans):
     session = run_all(model, cpu, [{"x": normal(n, 256)} for n in (24, 25)])
     assert len(plans) == 2
     assert weights.nbytes <= session.device_bytes < 1.5 * weights.nbytes
+
+
+def test_a_plan_for_changing_sizes_also_serves_small_ones(cpu, plans):
+    model = parse("g (float[N] x) => (float[?] y) { y = Concat<axis=0>(x, x, x) }")
+    session = onnx_exec.InferenceSession(model, cpu)
+    for length in (100, 200, 50, 10):
+        x = normal(length)
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], np.tile(x, 3))
+    assert len(plans) == 2
