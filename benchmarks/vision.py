@@ -136,8 +136,10 @@ SECTIONS = {"filters": filters, "histogram": histogram, "folder": folder_of_jpeg
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sections", nargs="*", choices=SECTIONS)
+    parser.add_argument("sections", nargs="*", help=f"default: {', '.join(SECTIONS)}")
     names, machine = parser.parse_args().sections or SECTIONS, engines.describe()
+    if unknown := set(names) - set(SECTIONS):
+        parser.error(f"unknown section {', '.join(sorted(unknown))}")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             text = (
