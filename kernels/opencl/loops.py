@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_exec.ir import sizes
-from onnx_exec.ir.indexing import Axis, count, divisions, estimate, flatten, index_of, stride
+from onnx_exec.ir import indexing, sizes
+from onnx_exec.ir.indexing import Axis, count, divisions, estimate, stride
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
@@ -42,7 +42,7 @@ def generate(step: Loop, target: Target, template: Template | None = None) -> li
 def materialise(x: Expr, axes: Sequence[Axis], dtype: np.dtype | None = None) -> tuple[Loop, Load]:
     """A step that stores `x` densely along `axes`, and the load that stands for it afterwards."""
     buffer = Buffer(dtype or x.dtype, count(axes))
-    address = flatten(index_of(axes), [axis.extent for axis in axes])
+    address = indexing.position(axes)
     return Loop(list(axes), Store(buffer, address, x)), Load(buffer, address)
 
 

@@ -19,7 +19,7 @@ from onnx_exec.compiler.layout import (
 )
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Node, Value
-from onnx_exec.ir.indexing import Axis, Index, axes_of, estimate, flatten, index_of
+from onnx_exec.ir.indexing import Axis, Index, axes_of, estimate, index_of, position
 from onnx_exec.ir.primitives import VIEWS
 from onnx_exec.ir.shapes import Window
 from onnx_exec.kernels.opencl import expr
@@ -97,7 +97,7 @@ def _matmul(node: Node, elements: Elements) -> Anchor:
     ]
     column.name = "n"
     depth = _depth_axes(left, elements)
-    k = flatten(index_of(depth), [axis.extent for axis in depth])
+    k = position(depth)
     a = elements.at(left, (*broadcast_index(index_of(outer), shape_of(left)[:-2]), row.index, k))
     b = elements.at(right, (*broadcast_index(index_of(outer), shape_of(right)[:-2]), k, column.index))
     order = list(range(len(axes)))

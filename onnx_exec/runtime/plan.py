@@ -55,7 +55,6 @@ class Plan:
         self.may_fault = any("*fault" in kernel.body for kernel in kernels)
         self._slots = {buffer: n for n, slot in enumerate(schedule.slots) for buffer in slot}
         self._lay_out_table()
-        self._ranks = [len(shape) for shape in shapes]
         groups: list[Sequence[Size]] = [
             [kernel.tiles for kernel in kernels],
             [kernel.scratch_bytes for kernel in kernels],

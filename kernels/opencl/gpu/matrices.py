@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from onnx_exec.ir import sizes
-from onnx_exec.ir.indexing import Axis, count, estimate, flatten, index_of, unflatten
+from onnx_exec.ir.indexing import Axis, count, estimate, position, unflatten
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer, Contents
@@ -94,7 +94,7 @@ class Matrices:
         """A buffer with `b` in this layout, padded with zeros, and where the present matrix starts."""
         whole, digits = self._whole, [Axis(name, extent) for name, extent, _ in layout]
         batch = self.step.batch
-        start = flatten(index_of(batch), [axis.extent for axis in batch]) * count(digits)
+        start = position(batch) * count(digits)
         weights = expr.constant_view(whole.b, [*whole.batch, *whole.depth, whole.column])
         if weights is not None:
             fill = partial(_pack, batch_axes=len(whole.batch), layout=layout)
