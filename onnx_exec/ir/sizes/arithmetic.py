@@ -1,10 +1,4 @@
-"""Symbolic integers: tensor sizes, and the index arithmetic of kernels.
-
-A `Sym` is a polynomial over atoms: symbols, and floor-division, modulo, min and max terms.
-Arithmetic keeps it in a normal form and never searches. A comparison is settled from bounds where
-it can be; otherwise it is answered for the sizes of the present call, and recorded as a guard.
-`int()` pins a size to its present value in the same way.
-"""
+"""Arithmetic on symbolic sizes, which keeps them in a normal form."""
 
 from __future__ import annotations
 
@@ -15,19 +9,21 @@ from typing import Any, TypeAlias, overload
 
 import numpy as np
 
-Monomial: TypeAlias = "tuple[Atom, ...]"
-RELATIONS = {"==": operator.eq, "<": operator.lt}
+from onnx_exec.ir.sizes.guards import Guards, decide, present_value
+from onnx_exec.ir.sizes.polynomials import (
+    BY_NAME,
+    Monomial,
+    Polynomial,
+    bounds,
+    hint,
+    render,
+    same,
+    symbols,
+    terms,
+)
 
-
-class Untraceable(Exception):
-    """The work needs real arrays, so it has to run on the host."""
-
-
-class Guards:
-    """What tracing assumed of its symbols: (size, relation to zero) and whether that held."""
-
-    def __init__(self) -> None:
-        self.assumed: dict[tuple[Sym, str], bool] = {}
+# What each kind of term computes.
+APPLY: dict[str, Callable[..., Any]] = {"//": operator.floordiv, "%": operator.mod, "min": min, "max": max}
 
 
 class Atom:
@@ -40,6 +36,10 @@ class Atom:
     limit: Size | None
     hint: int | None
     symbols: frozenset[Symbol]
+
+    @property
+    def size(self) -> Sym:
+        return Sym({(self,): 1})
 
 
 class Symbol(Atom):
@@ -59,10 +59,6 @@ class Symbol(Atom):
         self.high = math.inf if limit is None else bounds(limit)[1] - 1
         self.symbols = frozenset([self])
 
-    @property
-    def size(self) -> Sym:
-        return Sym({(self,): 1})
-
 
 class Term(Atom):
     """`left // right`, `left % right`, `min(left, right)` or `max(left, right)`."""
@@ -76,7 +72,7 @@ class Term(Atom):
         self.symbols = symbols(left) | symbols(right)
         hints = hint(left), hint(right)
         undefined = None in hints or (hints[1] == 0 and not kind.isalpha())
-        self.hint = None if undefined else _APPLY[kind](*hints)
+        self.hint = None if undefined else APPLY[kind](*hints)
         self.low, self.high, self.limit = -math.inf, math.inf, None
         (low, high), (right_low, right_high) = bounds(left), bounds(right)
         if kind == "min":
@@ -111,29 +107,18 @@ def _floor(left: float, right: float) -> float:
     return 0 if math.isinf(right) else left // right
 
 
-def _arithmetic(
-    exact: Callable[[Any, Any], Size] | None, pinned: Callable[[Any, Any], Any]
-) -> tuple[Any, Any]:
-    """An operator and its reflection: exact on integers, and pinning the size for anything else."""
-
-    def forward(self: Sym, other: Any) -> Any:
-        if exact and isinstance(other, (Sym, int, np.integer)):
-            return exact(self, other if isinstance(other, Sym) else int(other))
-        if getattr(other, "traced", False):
-            return NotImplemented
-        return pinned(int(self), other)
-
-    def reflected(self: Sym, other: Any) -> Any:
-        if exact and isinstance(other, (int, np.integer)):
-            return exact(int(other), self)
-        return pinned(other, int(self))
-
-    return forward, reflected
+def _term(kind: str, left: Size, right: Size) -> Size:
+    term = Term(kind, left, right)
+    return int(term.low) if term.low == term.high else term.size
 
 
-def terms(size: Size) -> dict[Monomial, int]:
-    """The coefficient of each monomial; the constant is that of the empty one."""
-    return size.terms if isinstance(size, Sym) else {(): size} if size else {}
+def sole_atom(size: Size) -> Atom | None:
+    """The atom that `size` consists of, if it is just one."""
+    if isinstance(size, Sym) and len(size.terms) == 1:
+        ((monomial, factor),) = size.terms.items()
+        if factor == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
 
 
 def polynomial(coefficients: Mapping[Monomial, int]) -> Size:
@@ -156,31 +141,16 @@ def _multiply(left: Size, right: Size) -> Size:
     total: dict[Monomial, int] = {}
     for first, a in terms(left).items():
         for second, b in terms(right).items():
-            monomial = tuple(sorted(first + second, key=_NAME)) if first and second else first or second
+            monomial = tuple(sorted(first + second, key=BY_NAME)) if first and second else first or second
             total[monomial] = total.get(monomial, 0) + a * b
     return polynomial(total)
 
 
-_NAME = operator.attrgetter("name")
-
-
-def _term(kind: str, left: Size, right: Size) -> Size:
-    term = Term(kind, left, right)
-    return int(term.low) if term.low == term.high else Sym({(term,): 1})
-
-
-def sole_atom(size: Size) -> Atom | None:
-    """The atom that `size` consists of, if it is just one."""
-    if isinstance(size, Sym) and len(size.terms) == 1:
-        ((monomial, factor),) = size.terms.items()
-        if factor == 1 and len(monomial) == 1:
-            return monomial[0]
-    return None
-
-
 def _long_division(left: Size, right: Size) -> tuple[Size, Size]:
     """A quotient and a rest, with left == quotient * right + rest."""
-    lead, lead_factor = max(terms(right).items(), key=lambda item: (len(item[0]), list(map(_NAME, item[0]))))
+    lead, lead_factor = max(
+        terms(right).items(), key=lambda item: (len(item[0]), list(map(BY_NAME, item[0])))
+    )
     quotient: Size = 0
     for _ in range(len(terms(left))):
         for monomial, factor in terms(left).items():
@@ -201,7 +171,7 @@ def _without_remainders(size: Size, divisor: Size) -> Size:
     for monomial, factor in terms(size).items():
         atom = monomial[0] if len(monomial) == 1 else None
         if isinstance(atom, Term) and atom.kind == "%" and same(atom.right, divisor):
-            spelled = size + factor * (atom.left - atom.left // divisor * divisor - Sym({monomial: 1}))
+            spelled = size + factor * (atom.left - atom.left // divisor * divisor - atom.size)
             if len(terms(spelled)) < len(terms(size)):
                 return spelled
     return size
@@ -210,7 +180,7 @@ def _without_remainders(size: Size, divisor: Size) -> Size:
 def _divide(left: Size, right: Size, kind: str) -> Size:
     """`left // right` or `left % right`, with whatever divides exactly taken out of the term."""
     if not (isinstance(left, Sym) or isinstance(right, Sym)):
-        return _APPLY[kind](left, right)
+        return APPLY[kind](left, right)
     if same(right, 0):
         raise ZeroDivisionError("a size is divided by zero")
     quotient, rest = _long_division(_without_remainders(left, right), right)
@@ -222,9 +192,10 @@ def _divide(left: Size, right: Size, kind: str) -> Size:
         return quotient if kind == "//" else rest
     if bounds(rest)[0] < 0 or len(terms(right)) > 1:
         quotient, rest = 0, left
-    part = (
-        _divide_rest(rest, right, kind) if isinstance(right, int) and right > 0 else _term(kind, rest, right)
-    )
+    if isinstance(right, int) and right > 0:
+        part = _divide_rest(rest, right, kind)
+    else:
+        part = _term(kind, rest, right)
     return quotient + part if kind == "//" else part
 
 
@@ -244,18 +215,32 @@ def _divide_rest(left: Size, right: int, kind: str) -> Size:
     return _term(kind, left, right)
 
 
-class Sym:
+def _arithmetic(
+    exact: Callable[[Any, Any], Size] | None, pinned: Callable[[Any, Any], Any]
+) -> tuple[Any, Any]:
+    """An operator and its reflection: exact on integers, and pinning the size for anything else."""
+
+    def forward(self: Sym, other: Any) -> Any:
+        if exact and isinstance(other, (Sym, int, np.integer)):
+            return exact(self, other if isinstance(other, Sym) else int(other))
+        if getattr(other, "traced", False):
+            return NotImplemented
+        return pinned(int(self), other)
+
+    def reflected(self: Sym, other: Any) -> Any:
+        if exact and isinstance(other, (int, np.integer)):
+            return exact(int(other), self)
+        return pinned(other, int(self))
+
+    return forward, reflected
+
+
+class Sym(Polynomial):
     """An integer that is not known until a call. It is no `int`, so pinning it never goes unnoticed."""
 
-    __slots__ = ("_bounds", "_hash", "_symbols", "terms")
+    __slots__ = ()
     # Makes `array * size` come to us, rather than build an array of objects.
     __array_priority__ = 1000
-
-    def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self._hash: int | None = None
-        self._bounds: tuple[float, float] | None = None
-        self._symbols: frozenset[Symbol] | None = None
 
     __add__, __radd__ = _arithmetic(_add, operator.add)
     __sub__, __rsub__ = _arithmetic(lambda a, b: _add(a, b, -1), operator.sub)
@@ -264,10 +249,10 @@ class Sym:
     __mod__, __rmod__ = _arithmetic(lambda a, b: _divide(a, b, "%"), operator.mod)
     __truediv__, __rtruediv__ = _arithmetic(None, operator.truediv)
     __pow__, __rpow__ = _arithmetic(None, operator.pow)
-    __lt__ = _arithmetic(lambda a, b: _decide(a - b, "<"), operator.lt)[0]
-    __gt__ = _arithmetic(lambda a, b: _decide(b - a, "<"), operator.gt)[0]
-    __le__ = _arithmetic(lambda a, b: not _decide(b - a, "<"), operator.le)[0]
-    __ge__ = _arithmetic(lambda a, b: not _decide(a - b, "<"), operator.ge)[0]
+    __lt__ = _arithmetic(lambda a, b: decide(a - b, "<"), operator.lt)[0]
+    __gt__ = _arithmetic(lambda a, b: decide(b - a, "<"), operator.gt)[0]
+    __le__ = _arithmetic(lambda a, b: not decide(b - a, "<"), operator.le)[0]
+    __ge__ = _arithmetic(lambda a, b: not decide(a - b, "<"), operator.ge)[0]
 
     def __neg__(self) -> Size:
         return self * -1
@@ -277,15 +262,15 @@ class Sym:
 
     def __eq__(self, other: Any) -> bool:
         if isinstance(other, Sym | int | np.integer):
-            return same(self, other) or _decide(self - other, "==")
+            return same(self, other) or decide(self - other, "==")
         return int(self) == other if isinstance(other, float) else NotImplemented
 
     def __bool__(self) -> bool:
         return self != 0
 
     def __index__(self) -> int:
-        present = _present(self)
-        _decide(self - present, "==")
+        present = present_value(self)
+        decide(self - present, "==")
         return present
 
     def __hash__(self) -> int:
@@ -295,86 +280,10 @@ class Sym:
         return self._hash
 
     def __repr__(self) -> str:
-        return render(self, _NAME)
+        return render(self, BY_NAME)
 
 
 Size: TypeAlias = int | Sym
-_APPLY: dict[str, Callable[[Any, Any], Any]] = {
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "min": min,
-    "max": max,
-}
-
-
-def render(size: Size, spell: Callable[[Atom], str]) -> str:
-    """The polynomial as text that both Python and C read, in an order that does not vary."""
-    parts = sorted(
-        (not monomial, [spell(atom) for atom in monomial], f) for monomial, f in terms(size).items()
-    )
-    text = ""
-    for _, atoms, factor in parts:
-        product = " * ".join(atoms if abs(factor) == 1 and atoms else [*atoms, str(abs(factor))])
-        text += (
-            f" {'-' if factor < 0 else '+'} {product}" if text else f"-{product}" if factor < 0 else product
-        )
-    return text or "0"
-
-
-def same(left: Any, right: Any) -> bool:
-    """Whether two sizes are the same expression. Unlike ==, this assumes nothing."""
-    if isinstance(left, Sym):
-        return isinstance(right, Sym) and left.terms == right.terms
-    return not isinstance(right, Sym) and left == right
-
-
-def same_shape(left: tuple[Any, ...], right: tuple[Any, ...]) -> bool:
-    return len(left) == len(right) and all(map(same, left, right))
-
-
-def symbols(size: Size) -> frozenset[Symbol]:
-    if not isinstance(size, Sym):
-        return frozenset()
-    if size._symbols is None:
-        size._symbols = frozenset().union(*(atom.symbols for monomial in size.terms for atom in monomial))
-    return size._symbols
-
-
-def hint(size: Size) -> int | None:
-    """The value in the call being traced, without assuming it of later calls."""
-    total = 0
-    for monomial, factor in terms(size).items():
-        for atom in monomial:
-            if atom.hint is None:
-                return None
-            factor *= atom.hint
-        total += factor
-    return total
-
-
-def _present(size: Size) -> int:
-    present = hint(size)
-    if present is None:
-        raise Untraceable(f"the size {size} is not known")
-    return present
-
-
-def bounds(size: Size) -> tuple[float, float]:
-    """The least and the greatest value that the size may take."""
-    if not isinstance(size, Sym):
-        return size, size
-    if size._bounds is None:
-        least: float = 0
-        greatest: float = 0
-        for monomial, factor in size.terms.items():
-            low: float = factor
-            high: float = factor
-            for atom in monomial:
-                corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
-                low, high = min(corners), max(corners)
-            least, greatest = least + low, greatest + high
-        size._bounds = least, greatest
-    return size._bounds
 
 
 def upper(size: Size) -> Size:
@@ -387,7 +296,7 @@ def upper(size: Size) -> Size:
             if monotonic and atom.limit is not None and atom.hint is None:
                 part *= atom.limit - 1 if factor > 0 else int(atom.low)
             else:
-                part *= Sym({(atom,): 1})
+                part *= atom.size
         total += part
     return total
 
@@ -401,18 +310,6 @@ def below(left: Size, right: Size) -> bool:
 def within(index: Size, extent: Size) -> bool:
     """Whether 0 <= index < extent whatever the symbols are."""
     return below(-1, index) and below(index, extent)
-
-
-def _decide(gap: Size, relation: str) -> bool:
-    low, high = bounds(gap)
-    if high < 0 or low > 0 or low == high or (low == 0 and relation == "<"):
-        return RELATIONS[relation](low if low >= 0 else high, 0)
-    assert isinstance(gap, Sym)
-    holds = RELATIONS[relation](_present(gap), 0)
-    guards = next(iter(symbols(gap))).guards
-    assert guards is not None
-    guards.assumed[gap, relation] = holds
-    return holds
 
 
 def minimum(left: Size, right: Size) -> Size:
@@ -439,33 +336,3 @@ def ceil_div(left: Size, right: Size) -> Size:
 
 def product(sizes: Iterable[Any]) -> Size:
     return math.prod(sizes)
-
-
-def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
-    """The size with some symbols replaced, and simplified again."""
-    if values.keys().isdisjoint(symbols(size)):
-        return size
-    total: dict[Monomial, int] = {}
-    for monomial, factor in terms(size).items():
-        part: Size = 1
-        for atom in monomial:
-            replaced = values.get(atom) if isinstance(atom, Symbol) else _substitute_term(atom, values)
-            replaced = Sym({(atom,): 1}) if replaced is None else replaced
-            part = replaced if len(monomial) == 1 else part * replaced
-        for new, scale in terms(part).items():
-            total[new] = total.get(new, 0) + factor * scale
-    return polynomial(total)
-
-
-def _substitute_term(term: Atom, values: Mapping[Symbol, Size]) -> Size | None:
-    if not isinstance(term, Term) or term.symbols.isdisjoint(values):
-        return None
-    apply = {"min": minimum, "max": maximum}.get(term.kind, _APPLY[term.kind])
-    return apply(substitute(term.left, values), substitute(term.right, values))
-
-
-def evaluator(sizes: Iterable[Size], names: Iterable[Symbol]) -> Callable[..., list[int]]:
-    """A quick function from the values of `names` to those of `sizes`."""
-    parameters = ", ".join(symbol.name for symbol in names)
-    # Only our own symbol names and integers enter this text.
-    return eval(f"lambda {parameters}: [{', '.join(map(repr, sizes))}]")
