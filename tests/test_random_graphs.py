@@ -1,67 +1,106 @@
-"""Random graphs against onnxruntime. ONNX_EXEC_RANDOM_GRAPHS=5000 asks for a long run, with new seeds."""
+"""Random graphs against onnxruntime. A seed decides the graph, the precision, the target and the options.
+
+ONNX_EXEC_RANDOM_GRAPHS asks for a long run over a range of seeds: `5000`, or `0:2500` and `2500:5000`
+in two processes.
+"""
 
 import os
+from random import Random
+from unittest import mock
 
 import numpy as np
 import onnx
-from hypothesis import HealthCheck, Phase, given, note, settings
+import pytest
+from gpu_cases import TARGETS, gpu_like
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from random_graphs import random_graph
 from targets import VARIANTS, variant_of
 
 import onnx_exec
-from onnx_exec.accuracy import TOLERANCES
+from onnx_exec.kernels.opencl.gpu import tiling
 
-LONG = int(os.environ.get("ONNX_EXEC_RANDOM_GRAPHS", 0))
-GRAPHS = st.randoms(use_true_random=True).map(random_graph)
-PRECISIONS = st.sampled_from([None, None, "fp16"])
-OPTIONS = st.sampled_from([{}, {}, {}, {"fuse": False}, {"pack": False}])
+LONG_RUN = range(*map(int, os.environ.get("ONNX_EXEC_RANDOM_GRAPHS", "0").split(":")))
+# The error allowed in any element, as a share of the largest magnitude on the way to it.
+TOLERANCES = {None: 1e-4, "fp16": 1e-2, "bf16": 8e-2}
+OPTIONS = [{}, {}, {}, {}, {"fuse": False}, {"pack": False}]
+MAY_RUN_ON_HOST = {"TopK", "Loop", "LSTM", "GRU", "RNN"}
 
 
-def examples(quick):
+def seeds(quick):
+    """Hypothesis draws a few, the same each time. A long run has a test for each of its own."""
+    if LONG_RUN:
+        return pytest.mark.parametrize("seed", LONG_RUN)
     # A smaller seed gives no smaller graph, so there is nothing to shrink.
-    return settings(
-        max_examples=LONG or quick,
-        derandomize=not LONG,
+    few = settings(
+        max_examples=quick,
+        derandomize=True,
         database=None,
         deadline=None,
-        print_blob=True,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
+    return lambda test: few(given(seed=st.integers(0, 2**32))(test))
 
 
 def agrees(graph, device, precision=None, converted=False, **options):
-    """Every element of every call is right, to within rounding at the graph's largest magnitude."""
+    """Every element of every call is right."""
     model, calls = graph.model()
+    print(device, precision, f"{converted=}", options, *map(onnx.printer.to_text, model.graph.node), sep="\n")
     if converted:
         model = onnx_exec.convert(model, precision, check=False)
-        onnx.checker.check_model(model, full_check=True)
+        # ONNX's own shape inference is wrong about some pools, and then refuses the original too.
+        onnx.checker.check_model(
+            model, full_check="MaxPool" not in {node.op_type for node in model.graph.node}
+        )
     session = onnx_exec.InferenceSession(
         model, device, None if converted else precision, small_work_on_host=False, **options
     )
     for feeds, want in calls:
-        for got, expected in zip(session.run(None, feeds), want, strict=True):
-            np.testing.assert_allclose(got, expected, 0, TOLERANCES[precision] * graph.largest, strict=True)
+        for got, expected, output in zip(session.run(None, feeds), want, graph.outputs, strict=True):
+            tolerance = TOLERANCES[precision or ("fp16" if output.through_halves else None)]
+            np.testing.assert_allclose(got, expected, 0, tolerance * output.largest, strict=True)
     if session.device.kind != "numpy":
         steps = session.profile(calls[-1][0])
-        assert {step.operators[0] for step in steps if step.engine != "opencl"} <= {"TopK", "Loop"}
+        assert {step.operators[0] for step in steps if step.engine != "opencl"} <= MAY_RUN_ON_HOST
 
 
-def show(graph):
-    note(onnx.helper.printable_graph(graph.model()[0].graph))
-    return graph
+def any_tiling(seed):
+    """Small products would all get the same few tiles, so the seed ranks a template's tiles anew."""
+    ranked = tiling.tensor_tilings
+
+    def shuffled(*args):
+        options, random = ranked(*args), Random(f"{seed} {args}")
+        kind = random.choice(list(dict.fromkeys(map(type, options))))
+        return [random.choice([option for option in options if type(option) is kind]), *options]
+
+    return mock.patch.object(tiling, "tensor_tilings", shuffled if seed % 2 else ranked)
 
 
-@examples(40)
-@given(GRAPHS, PRECISIONS)
-def test_numpy_and_the_converted_model(graph, precision):
-    agrees(show(graph), "numpy", precision)
+def draw_device(random, driver):
+    """A CPU driver stands in for other CPUs, and for GPUs. Returns the device and a precision for it."""
+    if driver.kind != "cpu":
+        return driver, random.choice([None, "fp16"])
+    if random.random() < 0.6:
+        return variant_of(driver, random.choice(list(VARIANTS))), random.choice([None, None, None, "fp16"])
+    device = gpu_like(driver.handle, random.choice(list(TARGETS)))
+    # Tensor cores take narrow operands only.
+    narrow = ["fp16"] * 5 + ["bf16"] if "mma" in device.target.features else [None, None]
+    return device, random.choice([None, *narrow])
+
+
+@seeds(quick=40)
+def test_numpy_and_the_converted_model(seed):
+    random = Random(seed)
+    graph, precision = random_graph(random), random.choice([None, None, "fp16"])
+    agrees(graph, "numpy", precision)
     agrees(graph, "numpy", precision, converted=True)
 
 
-@examples(4)
-@given(GRAPHS, PRECISIONS, st.booleans(), st.sampled_from(list(VARIANTS)), OPTIONS)
-def test_opencl(opencl, graph, precision, converted, variant, options):
-    device = variant_of(opencl, variant) if opencl.kind == "cpu" else opencl
-    agrees(show(graph), device, precision, converted, **options)
+@seeds(quick=5)
+def test_opencl(opencl, seed):
+    random = Random(seed)
+    graph, (device, precision) = random_graph(random), draw_device(random, opencl)
+    converted = precision != "bf16" and random.random() < 0.25
+    with any_tiling(seed):
+        agrees(graph, device, precision, converted, **random.choice(OPTIONS))

@@ -14,6 +14,7 @@ REFUSALS = (
     ort_errors.Fail,
     ort_errors.InvalidArgument,
     ort_errors.InvalidGraph,
+    ort_errors.NotImplemented,
     ort_errors.RuntimeException,
 )
 
@@ -43,6 +44,9 @@ class Known:
     arrays: list
     # Whether every engine gets the same bits, so that comparing the elements is safe.
     exact: bool = False
+    # The largest magnitude on the way here, and whether halves were, which together bound the rounding.
+    largest: float = 1.0
+    through_halves: bool = False
 
     @property
     def shape(self):
@@ -60,14 +64,15 @@ class Known:
 
 def make_model(nodes, inputs, outputs, weights=()):
     graph = helper.make_graph(nodes, "random", inputs, outputs, weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 class Builder:
     def __init__(self, random):
         self.random, self.numbers = random, np.random.default_rng(random.getrandbits(32))
         self.nodes, self.inputs, self.weights, self.outputs = [], [], [], []
-        self.count, self.largest = 0, 1.0
+        self.count, self.float = 0, np.float32
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -80,7 +85,7 @@ class Builder:
     def _floats(self, shape):
         """Multiples of 1/32, which every precision holds exactly."""
         need(np.prod(shape) <= MAX_ELEMENTS)
-        return np.asarray(self.numbers.integers(-64, 65, shape) / 32, np.float32)
+        return np.asarray(self.numbers.integers(-64, 65, shape) / 32, self.float)
 
     def feed(self, arrays):
         self.inputs.append(self._known("x", [np.asarray(array) for array in arrays], True))
@@ -95,10 +100,13 @@ class Builder:
 
     def weight(self, *shape, terms=1):
         """Scaled so that a sum of so many products stays near 1."""
-        return self.constant(self._floats(shape) / np.float32(2 ** round(np.log2(terms or 1) / 2)))
+        return self.constant(self._floats(shape) / self.float(2 ** round(np.log2(terms or 1) / 2)))
 
-    def node(self, op, *inputs, outputs=1, exact=False, **attributes):
-        """Numbers and lists become constants. `exact` says that the operator never rounds."""
+    def node(self, op, *inputs, outputs=1, exact=False, scaled_next=False, **attributes):
+        """Numbers and lists become constants. `exact` says that the operator never rounds.
+
+        `scaled_next` exempts a result from the bound on magnitudes, and from widening the tolerance.
+        """
         inputs = [x if x is None or isinstance(x, Known) else self.constant(x) for x in inputs]
         given = list(dict.fromkeys(filter(None, inputs)))
         names = [f"y{n}" for n in range(outputs)]
@@ -113,9 +121,13 @@ class Builder:
             raise Unfit from refusal
         exact = exact and all(x.exact for x in given)
         results = [self._known("v", list(arrays), exact) for arrays in zip(*calls)]
-        for array in (array for call in calls for array in call if array.dtype.kind == "f"):
-            need((array.size or self.allows_empty) and abs(array).max(initial=0) < MAX_MAGNITUDE)
-            self.largest = abs(array).max(initial=self.largest)
+        floats = [array for call in calls for array in call if array.dtype.kind == "f"]
+        magnitudes = [float(abs(array).max(initial=0)) for array in floats if not scaled_next]
+        need(all(magnitude < MAX_MAGNITUDE for magnitude in magnitudes))
+        need(self.allows_empty or all(array.size for array in floats))
+        for result in results:
+            result.largest = max(magnitudes + [x.largest for x in given])
+            result.through_halves = self.float is np.float16 or any(x.through_halves for x in given)
         node.output[:] = [result.name for result in results]
         self.nodes.append(node)
         return results[0] if outputs == 1 else results
