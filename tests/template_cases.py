@@ -34,6 +34,7 @@ CASES = {
         "a = Pad(x, pads)  b = Transpose<perm=[2,0,1]>(a)  c = Gather(b, at)  y = Relu(c)",
         {"pads": [0, 1, 2, 0, 0, 1], "at": [20, -1, 3]},
     ),
+    "transpose": Case("transpose", (2, 19, "N", 15), "a = Tanh(x)  y = Transpose<perm=[0,2,3,1]>(a)", {}),
     "along_rows": Case("reduce", (3, "N", 7), "a = Flatten(x)  y = Softmax(a)", {}),
     "across_rows": Case("reduce", ("N", 21), "y = ReduceMax(x, axes)", {"axes": [0]}),
     "two_stages": Case("reduce", ("N", 6007), "y = ReduceMean(x)", {}),

@@ -27,6 +27,8 @@ class Buffer:
     dtype: np.dtype
     size: Size
     contents: Contents | None = None
+    # Whether its type is our choice and not the model's, so that a store may flush denormals to zero.
+    inexact: bool = False
 
     @staticmethod
     def constant(array: np.ndarray, dtype: np.dtype | None = None) -> Buffer:

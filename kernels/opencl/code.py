@@ -181,7 +181,7 @@ class Code:
 
     def cursor(self, stem: str, dtype: np.dtype, start: str, written: bool = False) -> Buffer:
         """A pointer variable, which loads and stores take as they do a buffer."""
-        buffer = Buffer(dtype, 0)
+        buffer = Buffer(dtype, 0, inexact=True)
         self._cursors[buffer] = self.name(stem)
         self.line(
             f"global {'' if written else 'const '}{memory_type(dtype)} *{self._cursors[buffer]} = {start};"

@@ -5,16 +5,17 @@ work-item.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
-from onnx_exec.ir import indexing, sizes
+from onnx_exec.ir import dtypes, indexing, sizes
 from onnx_exec.ir.indexing import Axis, count, divisions, estimate, stride
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
+from onnx_exec.kernels.opencl.cpu.squares import square
 from onnx_exec.kernels.opencl.expr import Expr, Load, Reduce, Store, merge_axes, rewriter, step_along, walk
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
@@ -36,7 +37,9 @@ def generate(step: Loop, target: Target, template: Template | None = None) -> li
         return [_serial(step, target)]
     if template:
         return [template(step, reductions, target)]
-    return [_rows(step, reductions, target) if reductions else _elementwise(step, target)]
+    if reductions:
+        return [_rows(step, reductions, target)]
+    return [_transposing(step, target) or _elementwise(step, target)]
 
 
 def materialise(x: Expr, axes: Sequence[Axis], dtype: np.dtype | None = None) -> tuple[Loop, Load]:
@@ -99,7 +102,7 @@ def _split_long_reduction(step: Loop, reductions: list[Reduce], target: Target) 
     return None
 
 
-def _access_cost(root: Expr, axis: Axis, target: Target) -> float:
+def access_cost(root: Expr, axis: Axis, target: Target) -> float:
     """The cost per element of the loads and stores under `root`, with vectors along `axis`."""
     width = vector_width(axis, target.width)
     total = 1 / width
@@ -125,7 +128,7 @@ def dividing_width(axis: Axis, widest: int) -> int:
 
 
 def best_axis(root: Expr, axes: Sequence[Axis], target: Target) -> Axis:
-    return min(reversed(axes), key=lambda axis: _access_cost(root, axis, target), default=Axis("i", 1))
+    return min(reversed(axes), key=lambda axis: access_cost(root, axis, target), default=Axis("i", 1))
 
 
 @contextmanager
@@ -171,6 +174,47 @@ def _elementwise(step: Loop, target: Target) -> Kernel:
         for _ in code.sweep(axis, width, start, length):
             code.store(step.store)
     return code.kernel(f"elementwise {extents(step.axes)}", ceil_div(count(order), per_tile))
+
+
+def _transposing(step: Loop, target: Target) -> Kernel | None:
+    """For a store whose rows lie across those that it reads."""
+    store, width = step.store, target.width
+    written = next((axis for axis in step.axes if sizes.same(step_along(store.address, axis), 1)), None)
+    read = best_axis(store.value, step.axes, target)
+    if (
+        written is None
+        or store.dtype != dtypes.FLOAT32
+        or min(map(estimate, (read.extent, written.extent))) < width
+    ):
+        return None
+    saving = access_cost(store.value, written, target) - access_cost(store.value, read, target)
+    if saving < 0.5 or read.extent < width or written.extent < width:
+        return None
+    code, side = Printer(target), 64 // width
+    blocks = {axis: Axis("block", ceil_div(axis.extent, 64)) for axis in (read, written)}
+    # The blocks of a row are neighbours, as are those of the shorter side if that is read.
+    order = [
+        *(axis for axis in step.axes if axis not in blocks),
+        *sorted(blocks.values(), key=lambda axis: -estimate(axis.extent)),
+    ]
+    per_tile = _per_tile(target, min(estimate(read.extent), 64) * min(estimate(written.extent), 64))
+    with items(code, order, per_tile), ExitStack() as stack:
+        starts = {}
+        for axis, block in blocks.items():
+            first, squares = code.index(block.index) * side, ceil_div(axis.extent, width)
+            at = stack.enter_context(
+                code.loop("square", sizes.minimum(first + side, squares), first, limit=squares)
+            )
+            # The last square overlaps the one before.
+            last = axis.extent - width
+            starts[axis] = code.integer("start", sizes.minimum(at * width, last), last + 1)
+        rows = square(code, store.value, (read, starts[read]), (written, starts[written]), turned=True)
+        with (
+            code.loop("i", width, unroll=width) as i,
+            code.bind({read: starts[read] + i, written: starts[written]}),
+        ):
+            code.write(store.buffer, code.index(store.address), Printed(f"{rows}[{code.text(i)}]", width))
+    return code.kernel(f"transpose {extents(step.axes)}", ceil_div(count(order), per_tile))
 
 
 def _serial(step: Loop, target: Target) -> Kernel:

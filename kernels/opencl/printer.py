@@ -17,6 +17,7 @@ from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.kernels.opencl import functions
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.code import Code
+from onnx_exec.kernels.opencl.cpu.instructions import include_macros
 from onnx_exec.kernels.opencl.expr import (
     Call,
     Condition,
@@ -28,7 +29,9 @@ from onnx_exec.kernels.opencl.expr import (
     Position,
     Store,
     UserCall,
+    guarded,
     indirects,
+    unguarded,
 )
 from onnx_exec.kernels.opencl.functions import c_type, memory_type, suffix
 from onnx_exec.kernels.opencl.gelu import gelu_argument
@@ -293,6 +296,20 @@ class Printer(Code):
             text = f"-convert_int{w}(min({text}, (uchar{w})1))"
         return Printed(self.let(c_type(buffer.dtype, width), text, reuse=buffer not in self._cursors), width)
 
+    def narrowed(self, value: Printed, buffer: Buffer) -> str:
+        """The bits of floats that are rounded to a buffer's narrow type."""
+        text, width = value
+        if buffer.dtype == dtypes.FLOAT16:
+            return functions.fill_in("to_half_{T}({0})", [text], dtypes.FLOAT32, width, self.helpers)
+        if (
+            buffer.inexact
+            and width == 16
+            and self.target.features & {"avx512_bf16", "emulated"} == {"avx512_bf16"}
+        ):
+            include_macros(self)
+            return f"TO_BFLOATS({text})"
+        return functions.fill_in("to_bfloat_{T}({0})", [text], dtypes.FLOAT32, width, self.helpers)
+
     def write(self, buffer: Buffer, address: Size, value: Printed) -> None:
         text, width = value
         pointer, place, aligned = self._access(buffer, address, width, written=True)
@@ -300,8 +317,7 @@ class Printer(Code):
             self.line(f"vstore{'a' * aligned}_half{suffix(width)}({text}, 0, {pointer});")
             return
         if buffer.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
-            narrowing = "to_half_{T}({0})" if buffer.dtype == dtypes.FLOAT16 else "to_bfloat_{T}({0})"
-            text = functions.fill_in(narrowing, [text], dtypes.FLOAT32, width, self.helpers)
+            text = self.narrowed(value, buffer)
         elif buffer.dtype == dtypes.BOOL:
             text = f"convert_uchar{suffix(width)}(-{text})"
         self.line(f"{place} = {text};")
@@ -317,6 +333,19 @@ class Printer(Code):
         self.line(f"vstore{self.width}({value.text}, 0, {lanes});")
         with self._each_lane() as lane:
             self.write(store.buffer, self.index(store.address), Printed(f"{lanes}[{lane}]"))
+
+    def without_converting(self, store: Store) -> Store:
+        """If a store only copies narrow floats, or pads them with zeros, the same copy of their bits."""
+        conditions, load = unguarded(store.value)
+        padding = store.value.args[1] if conditions else Const(0, load.dtype)
+        copies = isinstance(load, Load) and load.buffer.dtype == store.buffer.dtype == dtypes.BFLOAT16
+        if not (copies and isinstance(load, Load) and isinstance(padding, Const) and padding.value == 0):
+            return store
+        source = self.cursor("bits", dtypes.UINT16, self.at(load.buffer, 0))
+        target = self.cursor("bits", dtypes.UINT16, self.at(store.buffer, 0, written=True), written=True)
+        return Store(
+            target, store.address, guarded(conditions, Load(source, load.address), Const(0, source.dtype))
+        )
 
     def hoist(self, x: Expr, known: set[Symbol]) -> None:
         """Compute now the parts of `x` that vary only with the `known` axes."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx_exec.ir.sizes import Symbol
+from onnx_exec.kernels.opencl.cpu.instructions import attributes
 from onnx_exec.kernels.opencl.functions import memory_type
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
@@ -46,7 +47,7 @@ def _step_entry(number: int, kernel: Kernel, target: Target) -> str:
     pointers = "".join(
         f",\n            ({t})(r{n} + row[{ROW_OPERANDS + 2 * n + 1}])" for n, t in enumerate(types)
     )
-    return f"""kernel __attribute__((reqd_work_group_size({target.threads}, 1, 1)))
+    return f"""kernel {attributes(target)}__attribute__((reqd_work_group_size({target.threads}, 1, 1)))
 void launch{number}(global const long *table, const int first, const long scratch_bytes,
         global int *fault, global char *arena{regions}) {{
     local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
@@ -65,7 +66,7 @@ COUNTER_INTS = 16
 _RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. A worker takes
 // its own share of the tiles first, so that a core mostly reads what it wrote, and then helps the others.
 // It waits only for tiles that a running worker has taken, so any number of workers may be resident.
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) __attribute__((intel_vec_len_hint(1)))
+kernel {{attributes}}__attribute__((reqd_work_group_size(1, 1, 1), intel_vec_len_hint(1)))
 void run(const ulong call_address) {{{{
     global const long *call = (global const long *)call_address, *region = call + {CALL_REGIONS};
     global const long *table = (global const long *)call[{CALL_TABLE}];
@@ -111,13 +112,13 @@ _RUN_MACROS = f"""#define OPERAND(n) (region[row[{ROW_OPERANDS} + 2 * n]] + row[
 #endif"""
 
 
-def _run_entry(kernels: Sequence[Kernel]) -> str:
+def _run_entry(kernels: Sequence[Kernel], target: Target) -> str:
     cases = []
     for number, kernel in enumerate(kernels):
         pointers = "".join(f", ({kind})OPERAND({n})" for n, kind in enumerate(pointer_types(kernel)))
         call = f"step{number}(tile, previous, table, fault, scratch, 0{pointers})"
         cases.append(f"{' ' * 16}case {number}: {call}; break;")
-    return _RUN_MACROS + "\n\n" + _RUN.format(cases="\n".join(cases))
+    return _RUN_MACROS + "\n\n" + _RUN.format(cases="\n".join(cases), attributes=attributes(target))
 
 
 def header(target: Target) -> str:
@@ -135,9 +136,7 @@ def assemble(
     """`notes` say what each kernel computes. They become comments, so they hold no text from the model."""
     numbers: dict[str, int] = {}
     functions, distinct, parts, helpers = [], list[Kernel](), [], dict[str, str]()
-    # Unless told, LLVM splits AVX-512 vectors in two, and the sums no longer fit in the registers.
-    wide = ", min_vector_width(512)" if target.width == 16 else ""
-    qualifier = f"__attribute__((noinline{wide}))" if one_launch else "INLINE"
+    qualifier = attributes(target) + ("__attribute__((noinline))" if one_launch else "INLINE")
     for kernel, note in zip(kernels, notes, strict=True):
         definition = _definition(kernel, symbols)
         if definition not in numbers:
@@ -147,6 +146,8 @@ def assemble(
             helpers.update(kernel.helpers)
         functions.append(numbers[definition])
     entries = (
-        [_run_entry(distinct)] if one_launch else [_step_entry(n, k, target) for n, k in enumerate(distinct)]
+        [_run_entry(distinct, target)]
+        if one_launch
+        else [_step_entry(n, k, target) for n, k in enumerate(distinct)]
     )
     return Program("\n\n".join([header(target), *helpers.values(), *parts, *entries]) + "\n", functions)

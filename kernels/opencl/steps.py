@@ -130,8 +130,6 @@ class Product:
     store: Store
     narrow: np.dtype | None = None
     image: Image | None = None
-    # The products of this shape that read the same `a`, which a GPU may run side by side.
-    siblings: int = 1
 
     @property
     def label(self) -> str:
@@ -195,6 +193,11 @@ class Attention:
     narrow: np.dtype | None = None
 
     @property
+    def label(self) -> str:
+        sides = (count(self.batch), self.query.extent, self.key.extent, self.depth.extent)
+        return "{} of {} x {} x {}".format(*map(estimate, sides))
+
+    @property
     def outer_axes(self) -> list[Axis]:
         return [*self.batch, self.query, self.column]
 
@@ -237,3 +240,5 @@ class Kernel:
     # On a GPU: whether it may share a launch with others, and else the groups that are to share a unit.
     chained: bool = False
     resident: int = 0
+    # The work-items in a group, if the template settles that.
+    threads: int = 0

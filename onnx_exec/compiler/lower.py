@@ -113,9 +113,9 @@ class _Lowering:
             if value in self.destinations:
                 self.homes[value] = self._part_home(*self.destinations[value], order)
             else:
-                self.homes[value] = Home.dense(
-                    shape_of(value), self._storage(value), order if self.pack else None
-                )
+                home = Home.dense(shape_of(value), self._storage(value), order if self.pack else None)
+                home.buffer.inexact = home.buffer.dtype != dtype_of(value)
+                self.homes[value] = home
         return self.homes[value]
 
     def _part_home(self, concat: Node, n: int, order: list[int]) -> Home:

@@ -1,6 +1,7 @@
 """An OpenCL device: its queue, its memory, the programs built for it and what it can do."""
 
 import atexit
+import ctypes
 import functools
 import logging
 import os
@@ -20,6 +21,7 @@ import numpy as np
 import pyopencl as cl
 
 from onnx_exec.errors import BuildError, DeviceError, InputError, LimitError
+from onnx_exec.kernels.opencl.cpu.instructions import EXTENSIONS
 from onnx_exec.kernels.opencl.gpu.program import finish_ptx
 from onnx_exec.kernels.opencl.target import Target
 from onnx_exec.runtime import cache
@@ -30,6 +32,8 @@ build_log = logging.getLogger("onnx_exec.build")
 # Arenas and weights start on a cache line.
 ALIGNMENT = 64
 _PROBE = "kernel void probe(global ulong *out) { out[0] = (ulong)out; out[1] = 42; }"
+# The versions of LLVM whose built-in functions are those that x86.cl calls.
+_KNOWN_BUILT_INS = range(14, 22)
 _TIMED = cl.command_queue_properties.PROFILING_ENABLE
 FORKED = (
     "OpenCL drivers do not survive a fork, and this process was forked after one had started. Use the "
@@ -234,7 +238,7 @@ def _with_tensor_cores(target: Target, handle: cl.Device) -> Target:
     if handle.compute_capability_major_nv != 9:
         return replace(target, features=frozenset({"mma", "chains"}))
     # Hopper reports 48 KB of local memory, but gives a kernel all that it has.
-    return replace(target, features=frozenset({"mma", "wgmma", "chains"}), local_bytes=227 << 10)
+    return replace(target, features=frozenset({"mma", "wgmma", "roles", "chains"}), local_bytes=227 << 10)
 
 
 def _describe(handle: cl.Device, kind: str) -> Target:
@@ -259,9 +263,16 @@ def _describe(handle: cl.Device, kind: str) -> Target:
 
 def _instructions(handle: cl.Device, width: int) -> frozenset[str]:
     """What the CPU offers that this driver lets kernels use."""
-    version = re.search(r"PoCL (\d+)", handle.platform.version, re.IGNORECASE)
-    if version is None or width < 8:
+    llvm = re.search(r"PoCL.*LLVM (\d+)", handle.platform.version, re.IGNORECASE)
+    if llvm is None or width < 8:
         return frozenset()
-    # The dot products need inline assembly, on which PoCL 4 to 6 crash.
-    usable = {"avx2"} if 4 <= int(version[1]) <= 6 else {"avx2", "avx512_vnni", "avx512_bf16"}
-    return frozenset(_cpu_flags() & usable)
+    if int(llvm[1]) not in _KNOWN_BUILT_INS:
+        return frozenset(_cpu_flags() & {"avx2"})
+    usable = _cpu_flags() & ({"avx2", "avx_vnni"} if width == 8 else {"avx2", *EXTENSIONS} - {"avx_vnni"})
+    matrices = {flag for flag in usable if flag.startswith("amx")}
+    return frozenset(usable - matrices if matrices and not _allow_matrices() else usable)
+
+
+def _allow_matrices() -> bool:
+    """Ask Linux to save AMX's registers for this process: arch_prctl(ARCH_REQ_XCOMP_PERM, XTILEDATA)."""
+    return ctypes.CDLL(None).syscall(158, 0x1023, 18) == 0

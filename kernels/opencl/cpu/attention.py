@@ -4,7 +4,9 @@ from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import Axis, count, estimate
 from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl.buffers import Buffer
-from onnx_exec.kernels.opencl.cpu.registers import FLOATS, Block, block_shape, spilled
+from onnx_exec.kernels.opencl.cpu.dots import float_dot
+from onnx_exec.kernels.opencl.cpu.panels import lines_for, pack_in_kernel, padded_depth
+from onnx_exec.kernels.opencl.cpu.registers import Block, block_shape, new_block, prepare, spilled
 from onnx_exec.kernels.opencl.expr import Load, Store
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
@@ -12,8 +14,8 @@ from onnx_exec.kernels.opencl.steps import Attention, Kernel
 from onnx_exec.kernels.opencl.target import Target
 
 FLOAT = dtypes.FLOAT32
-# Blocks of queries in a tile, which share each panel of keys and values while it is in the nearest cache.
-BLOCKS = 4
+# The least queries in a tile. They share each panel of keys and values while it is in the nearest cache.
+QUERIES = 24
 # The width of the softmax's vectors.
 WIDE = 16
 
@@ -25,17 +27,24 @@ def generate(step: Attention, target: Target) -> list[Kernel]:
 class _Attention:
     def __init__(self, step: Attention, target: Target) -> None:
         self.step, self.code = step, Printer(target)
-        self.height, self.vectors = block_shape(step.query.extent, step.column.extent, FLOATS, target)
-        self.panel, self.rows = self.vectors * target.width, BLOCKS * self.height
+        self.dot = dot = float_dot(step.narrow, target)
+        self.height, self.vectors = block_shape(step.query.extent, step.column.extent, dot, target)
+        self.panel, self.rows = self.vectors * target.width, ceil_div(QUERIES, self.height) * self.height
         self.key_panels, self.value_panels = (
             ceil_div(axis.extent, self.panel) for axis in (step.key, step.column)
         )
+        self.depth, self.length = (padded_depth(axis.extent, dot, target) for axis in (step.depth, step.key))
         self.pitch = 16 * (ceil_div(self.key_panels * self.panel, 16) + 1)
         scratch = self.code.scratch
-        self.queries = scratch("queries", FLOAT, self.rows * step.depth.extent)
-        self.keys = scratch("keys", FLOAT, self.key_panels * step.depth.extent * self.panel)
-        self.values = scratch("values", FLOAT, self.value_panels * step.key.extent * self.panel)
-        self.scores = scratch("scores", FLOAT, self.rows * self.pitch)
+        self.queries = scratch("queries", dot.operand, self.rows * self.depth)
+        self.keys = scratch("keys", dot.operand, self.key_panels * self.depth * self.panel)
+        self.values = scratch("values", dot.operand, self.value_panels * self.length * self.panel)
+        self.weights = self.scores = scratch("scores", FLOAT, self.rows * self.pitch)
+        self.weight_pitch = self.pitch
+        if dot.operand != FLOAT:
+            self.weight_pitch = 32 * (ceil_div(step.key.extent, 32) + 1)
+            self.weights = scratch("weights", dot.operand, self.rows * self.weight_pitch)
+        prepare(self.code, dot)
 
     def kernel(self) -> Kernel:
         code, step = self.code, self.step
@@ -46,7 +55,9 @@ class _Attention:
         rows = code.integer("rows", sizes.minimum(step.query.extent - first, self.rows), self.rows + 1)
         with code.bind(at):
             with code.on_new_run(chunk.extent):
-                self._pack_head()
+                pack_in_kernel(code, self.keys, step.k, step.depth, step.key, self.panel, self.dot)
+                pack_in_kernel(code, self.values, step.v, step.key, step.column, self.panel, self.dot)
+                self._clear_padding()
             self._score(first, rows)
             # A loop per stage lets one row's horizontal steps overlap with the next row's work.
             code.line(f"float scales[{self.rows}];")
@@ -54,56 +65,55 @@ class _Attention:
                 self._adjust(row)
             for stage in (self._find_greatest, self._soften):
                 with code.loop("row", rows) as row:
-                    stage(
-                        code.cursor("line", FLOAT, code.at(self.scores, row * self.pitch), True),
-                        code.text(row),
-                    )
+                    stage(row)
             self._mix(first, rows)
         extents = (count(step.batch), step.query.extent, step.key.extent, step.depth.extent)
         return code.kernel("attention {} of {} x {} x {}".format(*map(estimate, extents)), count(grid))
 
-    def _pack_head(self) -> None:
-        code, step, panel, width = self.code, self.step, self.panel, self.code.target.width
-        key, column, depth = step.key.index, step.column.index, step.depth.index
-        keys = Store(self.keys, (key // panel * step.depth.extent + depth) * panel + key % panel, step.k)
-        values = Store(
-            self.values, (column // panel * step.key.extent + key) * panel + column % panel, step.v
-        )
-        # Stale padding could hold denormals, which are slow to multiply.
-        for buffer, panels, lines in (
-            (self.keys, self.key_panels, step.depth),
-            (self.values, self.value_panels, step.key),
+    def _clear_padding(self) -> None:
+        """Zero the ends of the rows, which an instruction reads beyond the depth or the keys."""
+        code, step = self.code, self.step
+        for buffer, pitch, axis in (
+            (self.queries, self.depth, step.depth),
+            (self.weights, self.weight_pitch, step.key),
         ):
-            if not sizes.same((step.key if lines is step.depth else step.column).extent % panel, 0):
-                with code.loop("at", lines.extent * self.vectors) as at:
-                    zero = Printed(f"({c_type(FLOAT, width)})(0)", width)
-                    code.write(buffer, (panels - 1) * lines.extent * panel + at * width, zero)
-        with code.loops([step.key]):
-            for store, axis in (keys, step.depth), (values, step.column):
-                for _ in code.sweep(axis, width):
-                    code.store(store)
+            if not sizes.same(stop := lines_for(axis.extent, self.dot) * self.dot.pack, axis.extent):
+                with code.loop("row", self.rows) as row, code.loop("k", stop, axis.extent) as k:
+                    code.line(f"*({code.at(buffer, row * pitch + k)}) = 0;")
+
+    def _multiply(
+        self, rows: Buffer, pitch: Size, block: Size, columns: Buffer, start: Size, over: Axis
+    ) -> Block:
+        code, dot = self.code, self.dot
+        panel = code.cursor("b", dot.operand, code.at(columns, start * self.panel))
+        first = code.cursor("a", dot.operand, code.at(rows, block * self.height * pitch))
+        sums = new_block(code, dot, self.height, self.vectors)
+        sums.run(
+            [(first, n * pitch) for n in range(self.height)], dot.pack, panel, lines_for(over.extent, dot)
+        )
+        return sums
 
     def _score(self, first: Size, rows: Size) -> None:
-        code, step, depth = self.code, self.step, self.step.depth.extent
-        blocks = ceil_div(rows, self.height)
+        code, step, blocks = self.code, self.step, ceil_div(rows, self.height)
         with code.loop("row", blocks * self.height) as row:
             query = code.integer(
                 "query", sizes.minimum(first + row, step.query.extent - 1), step.query.extent
             )
+            copy = code.without_converting(Store(self.queries, row * self.depth + step.depth.index, step.q))
             with code.bind({step.query: query}):
                 for _ in code.sweep(step.depth, code.target.width):
-                    code.store(Store(self.queries, row * depth + step.depth.index, step.q))
+                    code.store(copy)
         with code.loop("panel", self.key_panels) as panel, code.loop("block", blocks) as at:
-            columns = code.cursor("b", FLOAT, code.at(self.keys, panel * depth * self.panel))
-            start = code.cursor("a", FLOAT, code.at(self.queries, at * self.height * depth))
-            block = Block(code, FLOATS, self.height, self.vectors)
-            block.run([(start, n * depth) for n in range(self.height)], 1, columns, depth)
-            block.write(self.scores, at * self.height * self.pitch + panel * self.panel, self.pitch)
+            sums = self._multiply(self.queries, self.depth, at, self.keys, panel * self.depth, step.depth)
+            sums.write(self.scores, at * self.height * self.pitch + panel * self.panel, self.pitch)
+
+    def _line(self, buffer: Buffer, start: Size) -> Buffer:
+        return self.code.cursor("line", buffer.dtype, self.code.at(buffer, start), written=True)
 
     def _adjust(self, row: Size) -> None:
         """Turn a row of products into scores, and fill its last vector with minus infinity."""
         code, step, keys = self.code, self.step, self.step.key.extent
-        line = code.cursor("line", FLOAT, code.at(self.scores, row * self.pitch), True)
+        line = self._line(self.scores, row * self.pitch)
         if step.score is not step.product:
             code.hoist(step.score, {*step.batch, step.query})
             for _ in code.sweep(step.key, WIDE):
@@ -112,24 +122,26 @@ class _Attention:
         if not sizes.same(keys % WIDE, 0):
             code.write(line, keys, Printed(f"(float{WIDE})(-INFINITY)", WIDE))
 
-    def _find_greatest(self, line: Buffer, row: str) -> None:
-        code, top = self.code, Printed("top", WIDE)
+    def _find_greatest(self, row: Size) -> None:
+        code, top, line = self.code, Printed("top", WIDE), self._line(self.scores, row * self.pitch)
         code.line(f"float{WIDE} top = -INFINITY;")
         with code.loop("key", ceil_div(self.step.key.extent, WIDE)) as key:
             scores = code.load(line, key * WIDE, WIDE)
             code.line(f"top = {code.formula('at_least', [top, scores], FLOAT, FLOAT).text};")
-        code.line(f"scales[{row}] = {self._across('at_least', top).text};")
+        code.line(f"scales[{code.text(row)}] = {self._across('at_least', top).text};")
 
-    def _soften(self, line: Buffer, row: str) -> None:
+    def _soften(self, row: Size) -> None:
         """Turn scores into the softmax's numerators, and note one over their sum."""
-        code, greatest = self.code, Printed(self.code.let("float", f"scales[{row}]"))
+        code, line = self.code, self._line(self.scores, row * self.pitch)
+        weights = self._line(self.weights, row * self.weight_pitch)
+        greatest = Printed(code.let("float", f"scales[{code.text(row)}]"))
         code.line(f"float{WIDE} total = 0;")
         with code.loop("key", ceil_div(self.step.key.extent, WIDE), unroll=1) as key:
             shifted = code.apply("subtract", [code.load(line, key * WIDE, WIDE), greatest], FLOAT, FLOAT)
             power = code.apply("decay", [shifted], FLOAT, FLOAT)
-            code.write(line, key * WIDE, power)
+            code.write(weights, key * WIDE, power)
             code.line(f"total += {power.text};")
-        code.line(f"scales[{row}] = 1 / {self._across('add', Printed('total', WIDE)).text};")
+        code.line(f"scales[{code.text(row)}] = 1 / {self._across('add', Printed('total', WIDE)).text};")
 
     def _across(self, function: str, x: Printed) -> Printed:
         while x.width > 1:
@@ -139,16 +151,13 @@ class _Attention:
         return x
 
     def _mix(self, first: Size, rows: Size) -> None:
-        code, step, keys = self.code, self.step, self.step.key.extent
+        code, step = self.code, self.step
         with (
             code.loop("panel", self.value_panels) as panel,
             code.loop("block", ceil_div(rows, self.height)) as at,
         ):
-            columns = code.cursor("b", FLOAT, code.at(self.values, panel * keys * self.panel))
-            start = code.cursor("a", FLOAT, code.at(self.scores, at * self.height * self.pitch))
-            block = Block(code, FLOATS, self.height, self.vectors)
-            block.run([(start, n * self.pitch) for n in range(self.height)], 1, columns, keys)
-            array = block.spill()
+            start = panel * self.length
+            array = self._multiply(self.weights, self.weight_pitch, at, self.values, start, step.key).spill()
             with code.loop("r", sizes.minimum(rows - at * self.height, self.height)) as r:
                 scale = Printed(code.let("float", f"scales[{code.text(at * self.height + r)}]"))
                 with code.bind(

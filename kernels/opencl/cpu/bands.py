@@ -12,8 +12,9 @@ from onnx_exec.ir.indexing import Axis, count, estimate
 from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.cpu import gemm, stencil, winograd
+from onnx_exec.kernels.opencl.cpu.dots import FLOATS, choose_dot
 from onnx_exec.kernels.opencl.cpu.multiplier import Multiplier
-from onnx_exec.kernels.opencl.cpu.registers import MAX_HEIGHT, block_shape, choose_dot
+from onnx_exec.kernels.opencl.cpu.registers import block_shape, max_height
 from onnx_exec.kernels.opencl.expr import Guarded, Load, Slot, Store
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Product, Stencil
@@ -55,13 +56,10 @@ class _Bands:
         (self.top, _), (self.left, _) = window.pads
         self.panel = max(16, target.width)
         self.pieces = estimate(step.axes[0].extent) * max(estimate(step.spatial[0].extent) // 8, 1)
-        if product := step.producer:
-            dot = choose_dot(product, target)
-            assert dot is not None
-            self.panel = (
-                block_shape(self.height * self.width, step.channel.extent, dot, target, self.pieces)[1]
-                * target.width
-            )
+        dot = (step.producer and choose_dot(step.producer, target)) or FLOATS
+        if step.producer:
+            _, vectors = block_shape(self.height * self.width, step.channel.extent, dot, target, self.pieces)
+            self.panel = vectors * target.width
         self.run = stencil.run_length(step, target)
         self.runs = ceil_div(step.spatial[1].extent, self.run)
         read = (self.runs * self.run - 1) * window.strides[1] + window.spans[1]
@@ -70,7 +68,7 @@ class _Bands:
         self.band = self._band_rows(target)
         self.rows = (self.band - 1) * window.strides[0] + window.spans[0]
         # A producer's first and last blocks may reach some pixels past the band.
-        self.spare = ceil_div(MAX_HEIGHT, max(int(sizes.bounds(self.width)[0]), 1))
+        self.spare = ceil_div(max_height(dot), max(int(sizes.bounds(self.width)[0]), 1))
         self.cached = self.code.scratch(
             "band", FLOAT, (self.rows + 2 * self.spare + 1) * self.pitch * self.panel
         )

@@ -7,8 +7,8 @@ from onnx_exec.ir.indexing import Axis, count, estimate, likely
 from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl import loops
 from onnx_exec.kernels.opencl.cpu import winograd
+from onnx_exec.kernels.opencl.cpu.dots import choose_dot
 from onnx_exec.kernels.opencl.cpu.multiplier import Multiplier
-from onnx_exec.kernels.opencl.cpu.registers import choose_dot
 from onnx_exec.kernels.opencl.printer import Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Product
 from onnx_exec.kernels.opencl.target import Target
@@ -41,7 +41,7 @@ def _tiling(product: Multiplier, target: Target) -> Tiling:
     step, rows, enough = product.step, likely(product.rows), TILES_PER_CORE * target.units
     batch, steps, panels = estimate(count(step.batch)), estimate(product.steps), estimate(product.panels)
     all_blocks = max(estimate(product.blocks), ceil_div(rows, product.height))
-    block_work = steps * product.height * product.vectors
+    block_work = steps * product.height * product.vectors // product.dot.speed
     if 4 * steps * panels * product.width <= target.cache_bytes // 2 and batch * all_blocks >= enough:
         # The weights stay in the cache, so each block of rows goes through all of them at once.
         return Tiling(

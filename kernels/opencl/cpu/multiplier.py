@@ -4,6 +4,8 @@ Rows are read where they lie, through one pointer per row and tap, unless they n
 computing: then they are first staged in scratch memory.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +15,10 @@ from onnx_exec.ir.indexing import count, estimate, position
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
-from onnx_exec.kernels.opencl.cpu.panels import panels
-from onnx_exec.kernels.opencl.cpu.registers import Ahead, Block, block_shape, choose_dot, prefetcher, spilled
+from onnx_exec.kernels.opencl.cpu import registers
+from onnx_exec.kernels.opencl.cpu.dots import choose_dot
+from onnx_exec.kernels.opencl.cpu.panels import lines_for, panels
+from onnx_exec.kernels.opencl.cpu.registers import Ahead, Block, block_shape, prefetcher, spilled
 from onnx_exec.kernels.opencl.expr import Const, Guarded, Load, Store
 from onnx_exec.kernels.opencl.printer import Printer
 from onnx_exec.kernels.opencl.steps import Product
@@ -32,16 +36,17 @@ class Multiplier:
         self.height, self.vectors = block_shape(self.rows, step.column.extent, dot, code.target, pieces)
         self.width = self.vectors * code.target.width
         self.panels = ceil_div(step.column.extent, self.width)
-        self.steps = ceil_div(count(step.depth), dot.pack)
+        self.steps = lines_for(count(step.depth), dot)
         stored = (dot.pack == 1 and step.narrow) or dot.operand
         # `before` packs the second operand, unless that is constant.
         self.before, self._packed = panels(
-            step.b, step.batch, step.depth, step.column, self.width, stored, dot.pack
+            step.b, step.batch, step.depth, step.column, self.width, stored, dot
         )
         self.step = step.merged()
         # Blocks that stay within one line of an image are simpler to address, if little is wasted by that.
         self._line = self.rows
-        if len(self.step.rows) > 1 and isinstance(line := self.step.rows[-1].extent, int):
+        lined = len(self.step.rows) > 1 and not dot.on_matrices
+        if lined and isinstance(line := self.step.rows[-1].extent, int):
             height, _ = block_shape(line, step.column.extent, dot, code.target, pieces)
             waste = -line % height / line
             if height >= self.height - 1 and waste <= min(0.02 + 2 / estimate(self.steps), 0.08):
@@ -53,16 +58,15 @@ class Multiplier:
         self._staged: Buffer | None = None
         self._first_staged: Size = 0
         # Staged rows are padded so that they do not all fall in the same cache sets.
-        self._pitch = ceil_div(self.steps * dot.pack, 32) * 32 + 16
+        self._pitch = (ceil_div(self.steps, 32) * 32 + 16) * dot.pack
+        registers.prepare(code, dot)
 
     def _reads_in_place(self) -> bool:
         a, inner = self.step.a, self.step.depth[-1]
         conditions, load = expr.unguarded(a)
-        if (
-            not isinstance(load, Load)
-            or load.buffer.dtype != self.dot.operand
-            or expr.indirects(load.address)
-        ):
+        if self.dot.on_matrices or not isinstance(load, Load):
+            return False
+        if load.buffer.dtype != self.dot.operand or expr.indirects(load.address):
             return False
         along = expr.step_along(load.address, inner)
         dense = sizes.same(along, 1) and sizes.same(inner.extent % self.dot.pack, 0)
@@ -78,15 +82,34 @@ class Multiplier:
             return first_row // self.height, ceil_div(stop_row, self.height)
         return first_row // self._line * self._per_line, stop_row // self._line * self._per_line
 
-    def _rows_of(self, block: Size) -> list[Size]:
-        """The last block of a line overlaps the one before. If there may be none, it repeats its last row."""
+    def _span(self, block: Size) -> tuple[Size, Size]:
+        """A block's first and last row. A line's last block overlaps the one before, or is short."""
         code, line, height = self.code, self._line, self.height
         outer, inner = (0, block) if line is self.rows else (block // self._per_line, block % self._per_line)
         outer = code.integer("line", outer, self.rows // line)
-        if sizes.below(height - 1, line):
+        if sizes.below(height - 1, line) and not self.dot.on_matrices:
             first = code.integer("row", sizes.minimum(inner * height, line - height), line - height + 1)
-            return [outer * line + first + n for n in range(height)]
-        return [code.integer("row", sizes.minimum(inner * height + n, line - 1), line) for n in range(height)]
+            return outer * line + first, outer * line + first + height - 1
+        first, last = (
+            code.integer("row", sizes.minimum(inner * height + n, line - 1), line) for n in (0, height - 1)
+        )
+        return first, last
+
+    def _rows_in(self, first: Size, last: Size) -> list[Size]:
+        """A short block repeats its last row."""
+        if sizes.same(last - first + 1, self.height):
+            return [first + n for n in range(self.height)]
+        return [
+            self.code.integer("row", sizes.minimum(first + n, last), self.rows) for n in range(self.height)
+        ]
+
+    @contextmanager
+    def _each_row(self, first: Size, last: Size) -> Iterator[Size]:
+        with (
+            self.code.loop("r", last - first + 1, limit=self.height) as r,
+            self.code.bind(self.code.decode(first + r, self.step.rows)),
+        ):
+            yield r
 
     def stage(self, start: Size, stop: Size, most: Size, run: Size) -> None:
         """Get the rows of up to `most` blocks ready, if they need that, for `run` consecutive tiles."""
@@ -94,15 +117,16 @@ class Multiplier:
         if self._reads_in_place():
             return
         self._staged = code.scratch("staged", self.dot.operand, most * self.height * self._pitch)
-        self._first_staged = first = self._rows_of(start)[0]
+        self._first_staged = first = self._span(start)[0]
         with (
             code.on_new_run(run),
-            code.loop("row", self._rows_of(stop - 1)[-1] + 1, first, limit=self.rows) as row,
+            code.loop("row", self._span(stop - 1)[1] + 1, first, limit=self.rows) as row,
         ):
             start = (row - first) * self._pitch
+            copy = code.without_converting(Store(self._staged, start + position(step.depth), step.a))
             with code.bind(code.decode(row, step.rows)), code.loops(step.depth[:-1]):
-                for _ in code.sweep(step.depth[-1], code.target.width):
-                    code.store(Store(self._staged, start + position(step.depth), step.a))
+                for _ in code.sweep(step.depth[-1], 16 if self.dot.pack > 1 else code.target.width):
+                    code.store(copy)
             if not sizes.same(self.steps * self.dot.pack, depth):
                 with code.loop("k", self.steps * self.dot.pack, depth) as k:
                     code.line(f"*({code.at(self._staged, start + k)}) = 0;")
@@ -112,8 +136,9 @@ class Multiplier:
 
         With `turns`, so many blocks take turns at the same panels, and fetch the next ones between them.
         """
-        code, step, pack, rows = self.code, self.step, self.dot.pack, self._rows_of(block)
-        places = [code.decode(at, step.rows) for at in rows]
+        code, step, pack, span = self.code, self.step, self.dot.pack, self._span(block)
+        rows = [] if self.dot.on_matrices else self._rows_in(*span)
+        places = [] if self._staged else [code.decode(at, step.rows) for at in rows]
         size, matrix = self.steps * pack * self.width, code.index(position(step.batch))
         with code.loop("panel", sizes.minimum(panel + group, self.panels), panel, limit=self.panels) as at:
             columns = code.cursor(
@@ -122,30 +147,34 @@ class Multiplier:
             ahead = None
             if turns:
                 ahead = prefetcher(code, columns, group * size, self.steps, self.width * pack, turn, turns)
-                self._prefetch_epilogue(places, at * self.width)
-            sums = Block(code, self.dot, self.height, self.vectors)
-            if staged := self._staged:
-                starts = [
-                    code.cursor("a", staged.dtype, code.at(staged, (n - self._first_staged) * self._pitch))
-                    for n in rows
-                ]
-                sums.run([(start, 0) for start in starts], pack, columns, self.steps, ahead)
+                self._prefetch_epilogue(span, at * self.width)
+            sums = registers.new_block(code, self.dot, self.height, self.vectors)
+            if self._staged and self.dot.on_matrices:
+                # The rows that a short block lacks are stale, but their sums are not used.
+                start = self._staged_row(span[0])
+                sums.run(
+                    [(start, n * self._pitch) for n in range(self.height)], pack, columns, self.steps, ahead
+                )
+            elif self._staged:
+                sums.run([(self._staged_row(row), 0) for row in rows], pack, columns, self.steps, ahead)
             else:
                 self._multiply_in_place(sums, places, columns, ahead)
-            self._finish(sums, rows, at * self.width)
+            self._finish(sums, span, at * self.width)
 
-    def _prefetch_epilogue(self, places: list[dict[Symbol, Size]], first_column: Size) -> None:
+    def _staged_row(self, row: Size) -> Buffer:
+        assert self._staged is not None
+        start = self.code.at(self._staged, (row - self._first_staged) * self._pitch)
+        return self.code.cursor("a", self._staged.dtype, start)
+
+    def _prefetch_epilogue(self, span: tuple[Size, Size], first_column: Size) -> None:
         """A block's lines of the result and of a residual lie far apart, which the CPU does not foresee."""
         code, step = self.code, self.step
-        for x in expr.walk(step.store):
-            if not isinstance(x, Load | Store) or code.is_cursor(x.buffer) or expr.indirects(x.address):
-                continue
-            if sizes.same(expr.step_along(x.address, step.column), 1) and expr.axes_in(x.address) & set(
-                step.rows
-            ):
-                for place in places:
-                    with code.bind({**place, step.column: first_column}):
-                        start = code.at(x.buffer, code.index(x.address))
+        with self._each_row(*span), code.bind({step.column: first_column}):
+            for x in expr.walk(step.store):
+                if not isinstance(x, Load | Store) or code.is_cursor(x.buffer) or expr.indirects(x.address):
+                    continue
+                if sizes.same(expr.step_along(x.address, step.column), 1) and x.axes & set(step.rows):
+                    start = code.at(x.buffer, code.index(x.address))
                     lines = range(0, self.width * x.buffer.dtype.itemsize, 64)
                     code.line(" ".join(f"PREFETCH((ulong)({start}) + {n});" for n in lines))
 
@@ -169,16 +198,13 @@ class Multiplier:
                 starts.append((code.cursor("a", self.dot.operand, pointer), 0))
             block.run(starts, along * self.dot.pack, columns, inner.extent // self.dot.pack, ahead)
 
-    def _finish(self, block: Block, rows: list[Size], first_column: Size) -> None:
+    def _finish(self, block: Block, span: tuple[Size, Size], first_column: Size) -> None:
         code, step = self.code, self.step
         # Two vectors at a time share their constants, but a divided index may keep only one together.
         indices = (index for x in expr.walk(step.store) for index in x.indices)
         width = 0 if any(expr.step_along(index, step.column) is None for index in indices) else 16
         array = block.spill()
-        with (
-            code.loop("r", rows[-1] - rows[0] + 1, limit=self.height) as r,
-            code.bind(code.decode(rows[0] + r, step.rows)),
-        ):
+        with self._each_row(*span) as r:
             for at in code.sweep_part(step.column, first_column, self.width, width):
                 code.define(step.total, spilled(code, array, step.total.dtype, r * self.width + at))
                 code.store(step.store)

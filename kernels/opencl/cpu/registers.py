@@ -1,85 +1,31 @@
-"""The inner product of every CPU template: a block of sums held in vector registers.
+"""The inner product of every CPU template: a block of sums held in registers.
 
-Each step broadcasts one 32-bit word per row and multiplies it with a few vectors of words. A word is
-a float, or two or four narrower numbers where the CPU has an instruction that multiplies them.
+Each step broadcasts one word per row and multiplies it with a few vectors of words. On AMX, whose
+registers hold matrices, a step takes 16 words of each row.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Size, ceil_div
-from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
-from onnx_exec.kernels.opencl.expr import Call
+from onnx_exec.kernels.opencl.cpu.dots import FLOATS, MATRIX_SIDE, Dot
+from onnx_exec.kernels.opencl.cpu.instructions import include_macros
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
-from onnx_exec.kernels.opencl.steps import Product
 from onnx_exec.kernels.opencl.target import Target
 
-MAX_HEIGHT = 12
-# From the number of unrolled steps to the statements that prefetch for them.
+# From the number of words along the depth to the statements that prefetch for them.
 Ahead = Callable[[int], str] | None
+# Where each row of a block starts.
+Rows = Sequence[tuple[Buffer, Size]]
 
 
-@dataclass(frozen=True)
-class Dot:
-    operand: np.dtype
-    total: np.dtype
-    # Adds the products of vectors {a} and {b} to {c}. {w} is their width.
-    statement: str
-    # Registers that the statement needs for itself.
-    spare: int = 0
-
-    @property
-    def pack(self) -> int:
-        """Operands in a word."""
-        return 4 // self.operand.itemsize
-
-
-FLOATS = Dot(dtypes.FLOAT32, dtypes.FLOAT32, "{c} += {a} * {b};")
-# Where an instruction takes unsigned and signed bytes, `a` is the unsigned one.
-_ASSEMBLY = '__asm__("%s %%2, %%1, %%0" : "+v"({c}) : "v"({a}), "v"({b}));'
-_PORTABLE_SHORTS = "{c} += ({a} >> 16) * ({b} >> 16) + ({a} << 16 >> 16) * ({b} << 16 >> 16);"
-# What vdpbf16ps computes, so that tests reach the code round it on any CPU.
-_EMULATED_BFLOATS = (
-    "{c} += as_float{w}({a} << 16) * as_float{w}({b} << 16)"
-    " + as_float{w}({a} & -65536) * as_float{w}({b} & -65536);"
-)
-_X86 = """#define AS(type, x) __builtin_astype(x, type __attribute__((vector_size(%(bytes)d))))
-#define SHORTS(a, b) as_int%(width)d(__builtin_ia32_pmaddwd%(bits)d(AS(short, a), AS(short, b)))
-#define BYTES(a, b) \\
-    SHORTS(__builtin_ia32_pmaddubsw%(bits)d(AS(char, a), AS(char, b)), (int%(width)d)0x10001)"""
-# Two products of a byte and a weight up to this size still fit in 16 bits.
-_SMALL_WEIGHT = 64
-
-
-def choose_dot(step: Product, target: Target) -> Dot | None:
-    """The widest instruction that the operands and the CPU allow."""
-    total, wide = step.total.dtype, target.width == 16
-    if total == dtypes.FLOAT32:
-        if step.narrow == dtypes.BFLOAT16 and "avx512_bf16" in target.features and wide:
-            return Dot(dtypes.BFLOAT16, total, _ASSEMBLY % "vdpbf16ps")
-        if step.narrow == dtypes.BFLOAT16 and "emulated" in target.features:
-            return Dot(dtypes.BFLOAT16, total, _EMULATED_BFLOATS)
-        return FLOATS
-    if (step.a.dtype, total) != (dtypes.INT16, dtypes.INT32):
-        return None
-    if "avx2" not in target.features:
-        return Dot(dtypes.INT16, total, _PORTABLE_SHORTS, spare=1)
-    weights = expr.constant_view(step.b, [*step.batch, *step.depth, step.column])
-    least, greatest = (weights.min(), weights.max()) if weights is not None else (-256, 256)
-    bytes_in = isinstance(step.a, Call) and step.a.function == "cast" and step.a.args[0].dtype == dtypes.UINT8
-    if "avx512_vnni" in target.features and wide:
-        if bytes_in and least >= -128 and greatest < 128:
-            return Dot(dtypes.UINT8, total, _ASSEMBLY % "vpdpbusd")
-        return Dot(dtypes.INT16, total, _ASSEMBLY % "vpdpwssd")
-    if bytes_in and max(-least, greatest) <= _SMALL_WEIGHT:
-        return Dot(dtypes.UINT8, total, "{c} += BYTES({a}, {b});", spare=2)
-    return Dot(dtypes.INT16, total, "{c} += SHORTS({a}, {b});", spare=1)
+def max_height(dot: Dot) -> int:
+    return 2 * MATRIX_SIDE if dot.on_matrices else 12
 
 
 def block_shape(rows: Size, columns: Size, dot: Dot, target: Target, pieces: int = 0) -> tuple[int, int]:
@@ -87,11 +33,14 @@ def block_shape(rows: Size, columns: Size, dot: Dot, target: Target, pieces: int
 
     If the rows can be shared out in only so many `pieces`, narrower panels may keep more cores busy.
     """
+    if dot.on_matrices:
+        few_rows = isinstance(rows, int) and rows <= MATRIX_SIDE
+        return MATRIX_SIDE * (1 if few_rows else 2), 1 if estimate(columns) <= MATRIX_SIDE else 2
 
     def most_rows(vectors: int) -> int:
         # With more than three quarters of the registers taken, LLVM's scheduler spills the sums.
         sums = min(target.registers - vectors - 1 - dot.spare, target.registers * 3 // 4)
-        return min(sums // vectors, MAX_HEIGHT)
+        return min(sums // vectors, max_height(dot))
 
     def cost(vectors: int) -> float:
         height = min(most_rows(vectors), rows) if isinstance(rows, int) else most_rows(vectors)
@@ -108,22 +57,31 @@ def block_shape(rows: Size, columns: Size, dot: Dot, target: Target, pieces: int
     return height, vectors
 
 
-class Block:
-    """Sums for `rows` by `vectors` vectors, which start at zero."""
+def prepare(code: Printer, dot: Dot) -> None:
+    """What a kernel does first, if it has blocks."""
+    if dot is not FLOATS:
+        include_macros(code)
+    if dot.on_matrices:
+        code.line("MATRIX_REGISTERS;")
 
+
+def new_block(code: Printer, dot: Dot, rows: int, vectors: int) -> "Block":
+    """Sums for `rows` by `vectors` vectors, which start at zero."""
+    return (_MatrixBlock if dot.on_matrices else Block)(code, dot, rows, vectors)
+
+
+class Block:
     def __init__(self, code: Printer, dot: Dot, rows: int, vectors: int) -> None:
         self.code, self.dot, self.width = code, dot, code.target.width
+        self.rows, self.vectors = rows, vectors
         self.type = c_type(dot.total, self.width)
-        if "SHORTS(" in dot.statement or "BYTES(" in dot.statement:
-            code.helpers["SHORTS"] = _X86 % {
-                "width": self.width,
-                "bytes": 4 * self.width,
-                "bits": 32 * self.width,
-            }
-        stem = code.name("sum")
-        self.sums = [[f"{stem}_{row}{vector}" for vector in range(vectors)] for row in range(rows)]
+        self._clear()
+
+    def _clear(self) -> None:
+        stem = self.code.name("sum")
+        self.sums = [[f"{stem}_{row}{vector}" for vector in range(self.vectors)] for row in range(self.rows)]
         for row in self.sums:
-            code.line(f"{self.type} {', '.join(f'{name} = 0' for name in row)};")
+            self.code.line(f"{self.type} {', '.join(f'{name} = 0' for name in row)};")
 
     def _words(self, buffer: Buffer, address: Size, width: int) -> Printed:
         code = self.code
@@ -132,62 +90,89 @@ class Block:
         words = code.vector_at("int", code.at(buffer, address), width)
         return Printed(code.let(c_type(dtypes.INT32, width), words, reuse=False), width)
 
-    def multiply(self, rows: Sequence[tuple[Buffer, Size]], columns: Buffer, address: Size) -> None:
+    def _multiply(self, rows: Rows, columns: Buffer, address: Size) -> None:
         """One step: a word from each place in `rows`, times the words at `address` in `columns`."""
         code, span = self.code, self.width * self.dot.pack
-        vectors = [
-            self._words(columns, address + n * span, self.width).text for n in range(len(self.sums[0]))
-        ]
+        vectors = [self._words(columns, address + n * span, self.width).text for n in range(self.vectors)]
         word = c_type(dtypes.INT32 if self.dot.pack > 1 else self.dot.total, self.width)
         for sums, (buffer, at) in zip(self.sums, rows, strict=True):
             a = code.let(word, f"({word})({self._words(buffer, at, 1).text})", "a")
             pairs = zip(sums, vectors, strict=True)
-            code.line(" ".join(self.dot.statement.format(a=a, b=b, c=c, w=self.width) for c, b in pairs))
+            code.line(" ".join(self.dot.statement.format(a=a, b=b, c=c) for c, b in pairs))
 
     def _unrolling(self, count: Size, converts: bool) -> int:
         """Steps per turn of the loop. Unrolled, LLVM keeps more operands alive, and may spill the sums."""
-        rows, vectors, registers = len(self.sums), len(self.sums[0]), self.code.target.registers
+        rows, vectors = self.rows, self.vectors
         if isinstance(count, int) and count <= 9 and count % 2 and rows * vectors <= 12:
             return count
-        tight = rows > 8 or (converts and (rows + 1) * vectors + 1 >= registers)
+        tight = rows > 8 or (converts and (rows + 1) * vectors + 1 >= self.code.target.registers)
         return 2 if sizes.same(count % 2, 0) and not tight else 1
 
-    def run(
-        self,
-        rows: Sequence[tuple[Buffer, Size]],
-        step: Size,
-        columns: Buffer,
-        count: Size,
-        ahead: Ahead = None,
-    ) -> None:
-        """`count` steps. Rows move on by `step`, and the cursor `columns` by one line of a panel."""
-        code, line = self.code, len(self.sums[0]) * self.width * self.dot.pack
-        unroll = self._unrolling(count, converts=columns.dtype != self.dot.operand)
-        with code.loop("k", count // unroll, unroll=1, hot=True) as k:
+    def run(self, rows: Rows, step: Size, columns: Buffer, count: Size, ahead: Ahead = None) -> None:
+        """`count` words. Rows move on by `step`, and the cursor `columns` by one line of a panel."""
+        code, line = self.code, self.vectors * self.width * self.dot.pack
+        words = self.dot.words * self._unrolling(count, converts=columns.dtype != self.dot.operand)
+        with code.loop("k", count // words, unroll=1, hot=True) as k:
             if ahead:
-                code.line(ahead(unroll))
-            for n in range(unroll):
-                self.multiply(
-                    [(buffer, at + (k * unroll + n) * step) for buffer, at in rows], columns, n * line
-                )
-            code.advance(columns, unroll * line)
+                code.line(ahead(words))
+            for n in range(0, words, self.dot.words):
+                self._multiply([(row, at + (k * words + n) * step) for row, at in rows], columns, n * line)
+            code.advance(columns, words * line)
 
     def write(self, buffer: Buffer, address: Size, row_stride: Size) -> None:
         for row, sums in enumerate(self.sums):
             for vector, name in enumerate(sums):
-                self.code.write(
-                    buffer, address + row * row_stride + vector * self.width, Printed(name, self.width)
-                )
+                at = address + row * row_stride + vector * self.width
+                self.code.write(buffer, at, Printed(name, self.width))
 
     def spill(self) -> str:
         """Put the sums in a private array, so that an epilogue can loop over them."""
         array = self.code.name("sums")
-        self.code.line(f"{self.type} {array}[{len(self.sums) * len(self.sums[0])}];")
-        for row, sums in enumerate(self.sums):
-            self.code.line(
-                " ".join(f"{array}[{row * len(sums) + n}] = {name};" for n, name in enumerate(sums))
-            )
+        self.code.line(f"{self.type} {array}[{self.rows * self.vectors}];")
+        self._fill(array)
         return array
+
+    def _fill(self, array: str) -> None:
+        for row, sums in enumerate(self.sums):
+            self.code.line(" ".join(f"{array}[{row * len(sums) + n}] = {x};" for n, x in enumerate(sums)))
+
+
+class _MatrixBlock(Block):
+    """Registers 0 to 3 hold sums, 4 and 5 rows, and 6 and 7 columns. Rows must be evenly spaced."""
+
+    def _parts(self) -> list[tuple[int, int, int]]:
+        """The register, the first row and the vector of each matrix of sums."""
+        rows = range(self.rows // MATRIX_SIDE)
+        return [(2 * row + n, row * MATRIX_SIDE, n) for row in rows for n in range(self.vectors)]
+
+    def _clear(self) -> None:
+        self.code.line(" ".join(f"MATRIX_ZERO({register});" for register, _, _ in self._parts()))
+
+    def _unrolling(self, count: Size, converts: bool) -> int:
+        return 1
+
+    def _multiply(self, rows: Rows, columns: Buffer, address: Size) -> None:
+        code, span = self.code, self.width * self.dot.pack
+        pitch = code.text((rows[1][1] - rows[0][1]) * self.dot.operand.itemsize)
+        for register, row, vector in self._parts():
+            a, b = 4 + row // MATRIX_SIDE, 6 + vector
+            if vector == 0:
+                code.line(f"MATRIX_LOAD({a}, {code.at(*rows[row])}, {pitch});")
+            if row == 0:
+                code.line(
+                    f"MATRIX_LOAD({b}, {code.at(columns, address + vector * span)}, {64 * self.vectors});"
+                )
+            code.line(self.dot.statement.format(a=a, b=b, c=register))
+
+    def write(self, buffer: Buffer, address: Size, row_stride: Size) -> None:
+        for register, row, vector in self._parts():
+            start = self.code.at(buffer, address + row * row_stride + vector * self.width, written=True)
+            self.code.line(f"MATRIX_STORE({register}, global, {start}, {self.code.text(4 * row_stride)});")
+
+    def _fill(self, array: str) -> None:
+        for register, row, vector in self._parts():
+            start = f"{array} + {row * self.vectors + vector}"
+            self.code.line(f"MATRIX_STORE({register}, private, {start}, {64 * self.vectors});")
 
 
 def prefetcher(
@@ -202,9 +187,9 @@ def prefetcher(
     code.line(f"ulong {name} = (ulong){code.at(columns, 0)} + {code.text(start)};")
     code.helpers["PREFETCH"] = "#define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)"
 
-    def statements(unrolled: int) -> str:
-        fetches = "".join(f"PREFETCH({name} + {n}); " for n in range(0, share * unrolled, 64))
-        return f"{fetches}{name} += {share * unrolled};"
+    def statements(lines: int) -> str:
+        fetches = "".join(f"PREFETCH({name} + {n}); " for n in range(0, share * lines, 64))
+        return f"{fetches}{name} += {share * lines};"
 
     return statements
 

@@ -16,7 +16,8 @@ from onnx_exec.ir.indexing import Axis, count, estimate, likely
 from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer, Contents
-from onnx_exec.kernels.opencl.cpu.registers import FLOATS, Block, block_shape, choose_dot, prefetcher
+from onnx_exec.kernels.opencl.cpu.dots import FLOATS, choose_dot
+from onnx_exec.kernels.opencl.cpu.registers import Block, block_shape, prefetcher
 from onnx_exec.kernels.opencl.functions import c_type, literal
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Product
@@ -78,7 +79,7 @@ def choose(step: Product, target: Target) -> Transform | None:
 
     def cost(transform: Transform | None) -> float:
         if transform is None:
-            return cycles(9, images * height * width, dot.pack, 0)
+            return cycles(9, images * height * width, dot.pack * dot.speed, 0)
         patches = images * ceil_div(height, transform.outputs) * ceil_div(width, transform.outputs)
         return cycles(transform.inputs**2, patches, 1, 4)
 

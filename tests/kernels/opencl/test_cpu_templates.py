@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import template_cases
-from graphs import check, normal, parse
+from graphs import assert_same, check, normal, parse, reference
 from targets import VARIANTS, variant_of
 from template_cases import CASES, check_case
 
+from onnx_exec import InferenceSession
 from onnx_exec.runtime.opencl import OpenCLDevice
 
 LENGTHS = (23, 19, 2, 5, 16, 17, 71)
@@ -41,26 +42,45 @@ def test_byte_products_are_exact_at_the_ends_of_their_range(opencl, reach):
     check(parse(text, w=w, zero=np.uint8(3)), {"x": x}, opencl, [want])
 
 
-def test_products_of_bfloat16_pairs(cpu):
-    target = replace(cpu.target, features=cpu.target.features | {"emulated"})
-    device = OpenCLDevice(cpu.handle, "pairs", cpu.kind, target)
-    text = """g (float[1, 9, 7, 5] x) => (float[1, 21, 4, 3] y) {
+def emulating(cpu, *features):
+    target = replace(cpu.target, width=16, registers=32, features=frozenset({"emulated", "avx2", *features}))
+    return OpenCLDevice(cpu.handle, "emulating", cpu.kind, target)
+
+
+@pytest.mark.parametrize(
+    ("feature", "macro"), [("avx512_bf16", "ADD_BFLOATS"), ("amx_bf16", "MATRIX_BFLOATS")]
+)
+def test_products_of_bfloat16_pairs(cpu, feature, macro):
+    text = """g (float[1, 9, N, 5] x) => (y) {
         a = Conv(x, first)
-        y = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(a, second)
+        b = Conv<pads = [1, 1, 1, 1], group = 34>(a, depthwise)
+        c = Conv<pads = [1, 1, 1, 1], strides = [1, 2]>(b, second)
+        d = Reshape(c, heads)  q = Transpose<perm = [0, 2, 1]>(d)
+        s = MatMul(q, d)  p = Softmax(s)  y = MatMul(p, q)
     }"""
-    model = parse(text, first=normal(18, 9, 1, 1, scale=0.3), second=normal(21, 18, 3, 3, scale=0.08))
-    feeds = {"x": normal(1, 9, 7, 5)}
-    session = check(model, feeds, device, rtol=0, atol=0.03, precision="bf16")
-    assert "& -65536" in session.profile(feeds)[0].source or "vdpbf16ps" in session.profile(feeds)[0].source
-
-
-def test_plain_kernels_hold_no_assembly(cpu):
-    """PoCL 4 to 6 crash on it."""
-    text = (
-        "g (float[9, 40] x) => (float[9, 40] y) { a = MatMul(x, w)  b = Clip(a, low, high)  y = Sigmoid(b) }"
+    first, second = normal(34, 9, 1, 1, scale=0.3), normal(21, 34, 3, 3, scale=0.04)
+    model = parse(
+        text, first=first, depthwise=normal(34, 1, 3, 3, scale=0.3), second=second, heads=[3, 7, -1]
     )
-    model, feeds = parse(text, w=normal(40, 40), low=np.float32(0), high=np.float32(6)), {"x": normal(9, 40)}
-    assert "asm" not in check(model, feeds, cpu).profile(feeds)[0].source
+    session = InferenceSession(model, emulating(cpu, feature), "bf16")
+    for length in 13, 23, 3:
+        feeds = {"x": normal(1, 9, length, 5)}
+        assert_same(session.run(None, feeds), reference(model, feeds), rtol=0, atol=0.03)
+    functions = session.profile(feeds)[0].source.split("\n// ")
+    for template in "after gemm", "Conv: gemm", "attention":
+        assert any(template in text.partition("\n")[0] and macro in text for text in functions), template
+
+
+@pytest.mark.parametrize(
+    ("features", "macro"), [(["avx512_vnni"], "ADD_BYTES"), (["avx512_vnni", "amx_int8"], "MATRIX_BYTES")]
+)
+def test_products_of_four_bytes(cpu, features, macro):
+    rng = np.random.default_rng(0)
+    w, x = rng.integers(-128, 128, (71, 37), np.int8), rng.integers(0, 256, (35, 71), np.uint8)
+    text = "g (uint8[35, 71] x) => (int32[35, 37] y) { y = MatMulInteger(x, w, zero) }"
+    want = (x.astype(np.int32) - 3) @ w.astype(np.int32)
+    session = check(parse(text, w=w, zero=np.uint8(3)), {"x": x}, emulating(cpu, *features), [want])
+    assert f" {macro}(" in session.profile({"x": x})[0].source.partition("void step")[2]
 
 
 def test_halves_need_no_alignment(opencl):
