@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
+from onnx_exec.ir.cleanup import remove_dead
 from onnx_exec.ir.graph import Graph, Model, Node, Value
 
 OPSET = 21
@@ -62,12 +63,9 @@ class Builder:
 
     def model(self, inputs: list[Value], outputs: Mapping[Value, Value], name: str) -> Model:
         """A model of the nodes that `outputs`, from declaration to result, depend on."""
-        needed, nodes = set(outputs.values()), []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.writes()):
-                needed.update(node.reads())
-                nodes.append(replace(node, inputs=[*node.inputs], attrs=dict(node.attrs)))
-        graph = Graph([*inputs], [*outputs.values()], nodes[::-1], name)
+        nodes = [replace(node, inputs=[*node.inputs], attrs=dict(node.attrs)) for node in self.nodes]
+        graph = Graph([*inputs], [*outputs.values()], nodes, name)
+        remove_dead(graph)
         return Model(graph, [*outputs], {"": OPSET}, producer_name="onnx_exec")
 
     def cast(self, x: Value, dtype: Any) -> Value:

@@ -28,10 +28,7 @@ def load_model(source: ModelSource) -> Model:
                 raise ModelError("The ModelProto has no graph.")
             return import_onnx(source)
         if isinstance(source, bytes | bytearray | memoryview):
-            data = bytes(source)
-            return _import(
-                data if sniff.is_tflite(data) else _parse(data, "The model"), external_data.nowhere
-            )
+            return _import(_parse(bytes(source), "The model"), external_data.nowhere)
         if isinstance(source, str) and source.startswith(hub.SCHEME):
             return _import(_read(hub.download(source)), partial(hub.download_beside, source))
         if isinstance(source, str | os.PathLike):
@@ -53,7 +50,6 @@ def _import(content: onnx.ModelProto | bytes, locate: Locate) -> Model:
 
 
 def _read(path: Path) -> onnx.ModelProto | bytes:
-    """A parsed ONNX file, whose bytes are dropped before its tensors are copied, or TFLite's bytes."""
     try:
         if path.is_dir():
             found = sorted(file.name for file in path.iterdir() if file.suffix in (".onnx", ".tflite"))
@@ -63,10 +59,13 @@ def _read(path: Path) -> onnx.ModelProto | bytes:
         data = path.read_bytes()
     except OSError as error:
         raise ModelError(f"The model {path} cannot be read: {error.strerror}. Check the path.") from error
-    return data if sniff.is_tflite(data) else _parse(data, str(path))
+    return _parse(data, str(path))
 
 
-def _parse(data: bytes, name: str) -> onnx.ModelProto:
+def _parse(data: bytes, name: str) -> onnx.ModelProto | bytes:
+    """An ONNX model, whose bytes can be dropped before its tensors are copied, or else TFLite's bytes."""
+    if sniff.is_tflite(data):
+        return data
     try:
         proto = onnx.ModelProto.FromString(data)
     except DecodeError as error:

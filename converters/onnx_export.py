@@ -39,7 +39,7 @@ def save_model(model: Model, path: str | os.PathLike[str], external_data: bool |
     """
     path = Path(path)
     data_path = path.with_name(f"{path.name}.data")
-    too_large = sum(array.nbytes for array in weights(model.graph)) > MAX_EMBEDDED_BYTES
+    too_large = sum(array.nbytes for array in model.graph.weights()) > MAX_EMBEDDED_BYTES
     if too_large and external_data is False:
         raise ConversionError("The weights exceed the 2 GB that one ONNX file holds. Use external data.")
     try:
@@ -59,14 +59,6 @@ def save_model(model: Model, path: str | os.PathLike[str], external_data: bool |
             _move_all_or_none(moves)
     except OSError as error:
         raise ConversionError(f"{path} cannot be written: {error.strerror}. Nothing was replaced.") from error
-
-
-def weights(graph: Graph) -> list[np.ndarray]:
-    """Each constant and default of a graph and its subgraphs, once."""
-    used = [value for inner in graph.walk() for node in inner.nodes for value in node.inputs]
-    used += [value for inner in graph.walk() for value in inner.outputs]
-    constants = [value.const for value in dict.fromkeys(used) if value and value.const is not None]
-    return [*constants, *graph.defaults.values()]
 
 
 def _move_all_or_none(moves: list[tuple[Path, Path]]) -> None:
@@ -103,7 +95,7 @@ class _Exporter:
         self._small_constants: dict[Value, str] = {}
         self._unique = UniqueNames(value.name for value in (*model.graph.inputs, *model.outputs))
         self._unique_node = UniqueNames()
-        used = {node.domain: node.opset for graph in model.graph.walk() for node in graph.nodes}
+        used = {node.domain: node.opset for node in model.graph.all_nodes()}
         self._opsets = {**used, **model.opsets}
         # Identity may be needed, even where the model has no other operator of the default domain.
         self._opsets.setdefault("", 16)
@@ -194,9 +186,8 @@ class _Exporter:
             if isinstance(value, Graph):
                 self._subgraph(value, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
             elif value is not None:
-                proto.attribute.append(
-                    _attribute(name, value, int(known[name].type) if name in known else None)
-                )
+                kind = int(known[name].type) if name in known else None
+                proto.attribute.append(_attribute(name, value, kind))
         if node.opset != self._opsets[node.domain]:
             _check_same_meaning(node, proto, self._opsets[node.domain])
 
@@ -234,10 +225,10 @@ def _check_same_meaning(node: Node, proto: onnx.NodeProto, opset: int) -> None:
     )
     operator = lookup(node.domain, node.op, node.opset)
     is_same_code = operator is lookup(node.domain, node.op, opset)
-    if not (operator and is_same_code) or "opset" in operator.signature.parameters or (own and not target):
+    if not (operator and is_same_code) or "opset" in operator.extras or (own and not target):
         raise refusal
     try:
         if target:
-            check_against_schema(node, {entry.name: entry.type for entry in proto.attribute}, target)
+            check_against_schema(node, target, {entry.name: entry.type for entry in proto.attribute})
     except ModelError as error:
         raise refusal from error

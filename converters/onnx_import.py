@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from onnx_exec.converters import limits, onnx_schemas
 from onnx_exec.converters.external_data import ExternalData
 from onnx_exec.converters.onnx_order import describe, in_running_order, subgraphs
 from onnx_exec.converters.onnx_schemas import NEWEST_OPSETS, canonical
+from onnx_exec.converters.onnx_scope import Scope
 from onnx_exec.converters.onnx_values import declared, densify, read_tensor, text, type_proto
 from onnx_exec.errors import LimitError, ModelError, UnsupportedError
 from onnx_exec.ir import dtypes
@@ -31,48 +32,9 @@ _CONSTANT_DTYPES: dict[str, np.dtype] = {
 }
 
 
-@dataclass
-class Scope:
-    """What names mean in one graph, or in one call of a function."""
-
-    opsets: dict[str, int]
-    # The attributes that a function was called with, each with the scope that it was written in.
-    arguments: dict[str, tuple[AttributeProto, Scope]] = field(default_factory=dict)
-    # Goes before the names within a function, to tell its calls apart.
-    prefix: str = ""
-    outer: Scope | None = None
-    # None is an optional input that a function's caller left out.
-    values: dict[str, Value | None] = field(default_factory=dict)
-
-    def find(self, name: str, reader: onnx.NodeProto | str) -> Value | None:
-        if not name or name in self.values:
-            return self.values.get(name)
-        if self.outer is None:
-            who = reader if isinstance(reader, str) else describe(reader)
-            raise ModelError(f"{who} needs {name!r}, which no input, initializer or node defines.")
-        return self.outer.find(name, reader)
-
-    def define(self, name: str, value: Value | None, definer: onnx.NodeProto | str) -> None:
-        if name in self.values:
-            who = definer if isinstance(definer, str) else describe(definer)
-            raise ModelError(f"{who} defines {name!r} a second time. Give each value its own name.")
-        if name:
-            self.values[name] = value
-
-    def attributes(self, node: onnx.NodeProto) -> dict[str, tuple[AttributeProto, Scope]]:
-        """References are followed. One to an attribute that the caller left out is left out too."""
-        found = {}
-        for attribute in node.attribute:
-            name, reference = text(attribute.name), attribute.ref_attr_name
-            # By ONNX's convention, a name that begins with two underscores is a tool's own note.
-            if not name.startswith("__") and (not reference or reference in self.arguments):
-                found[name] = self.arguments[reference] if reference else (attribute, self)
-        return found
-
-
 def import_onnx(proto: onnx.ModelProto, external: ExternalData | None = None) -> Model:
     opsets = _opsets(proto.opset_import) or ({"": 1} if proto.ir_version < 3 else {})
-    importer = Importer(external or ExternalData(), proto.functions, proto.ir_version)
+    importer = _Importer(external or ExternalData(), proto.functions, proto.ir_version)
     importer.count_inlined(proto.graph.node)
     graph = importer.graph(proto.graph, Scope(opsets), depth=0)
     importer.refuse_unknown()
@@ -103,7 +65,7 @@ def _check_depth(depth: int, where: str) -> None:
         )
 
 
-class Importer:
+class _Importer:
     def __init__(
         self, external: ExternalData, functions: Iterable[onnx.FunctionProto] = (), ir_version: int = 4
     ) -> None:
@@ -233,9 +195,8 @@ class Importer:
                 f"function has only {len(function.input)} and {len(function.output)}."
             )
         prefix = f"{scope.prefix}{text(proto.name or proto.op_type)}/"
-        inner = self.inline(
-            function, inputs, Scope(scope.opsets, scope.attributes(proto), prefix), nodes, depth + 1
-        )
+        caller = Scope(scope.opsets, scope.attributes(proto), prefix)
+        inner = self.inline(function, inputs, caller, nodes, depth + 1)
         outputs = []
         for outer_name, inner_name in zip(proto.output, function.output):
             value = inner.find(inner_name, proto) if outer_name else None
@@ -263,21 +224,20 @@ class Importer:
             node.attrs[key] = self._attribute(attribute, written_in, node, depth)
 
         schema, operator = onnx_schemas.find_schema(domain, op, opset), lookup(domain, op, opset)
-        if opset > NEWEST_OPSETS.get(domain, opset):
-            newest = NEWEST_OPSETS[domain]
+        newest = NEWEST_OPSETS.get(domain, opset)
+        if opset > newest:
             self._unknown.add(f"opset {opset} of {domain or 'ai.onnx'} (the newest known is {newest})")
         elif schema:
             while outputs[1:] and outputs[-1] is None and schema.max_output < 1000:
                 outputs.pop()
             types = {key: attribute.type for key, (attribute, _) in attributes.items()}
-            onnx_schemas.check_against_schema(node, types, schema)
+            onnx_schemas.check_against_schema(node, schema, types)
             if (domain, op) == ("", "Constant"):
                 return [_constant(node)]
-            if not operator and (body := StandardBody.of(node, schema, attributes)):
-                node.body = body
+            node.body = None if operator else StandardBody.of(node, schema, attributes)
         elif operator:
             onnx_schemas.check_against_function(node, operator)
-        if not (operator or node.body or (opset > NEWEST_OPSETS.get(domain, opset) and op == "Constant")):
+        if not (operator or node.body or (opset > newest and op == "Constant")):
             self._unknown.add(f"{domain}{'.' if domain else ''}{op} (opset {opset})")
         nodes.append(node)
         return outputs
@@ -364,13 +324,12 @@ class StandardBody:
         caller.arguments = {name: (default, caller) for name, default in defaults.items()}
         caller.arguments.update(caller.attributes(call))
 
-        importer, graph = Importer(ExternalData()), Graph([value for value in inputs if value])
+        importer, graph = _Importer(ExternalData()), Graph([value for value in inputs if value])
         scope = importer.inline(function, inputs, caller, graph.nodes, depth=0)
         importer.refuse_unknown()
         for wanted, name in zip(call.output, function.output):
-            graph.outputs.append(
-                (wanted and scope.find(name, call)) or Value.constant(np.empty(0, np.float32))
-            )
+            output = scope.find(name, call) if wanted else None
+            graph.outputs.append(output or Value.constant(np.empty(0, np.float32)))
         return graph
 
     def _function(self, schema: Any, call: onnx.NodeProto, inputs: list[Value | None]) -> onnx.FunctionProto:

@@ -7,7 +7,10 @@ import onnx
 from onnx_exec.errors import ModelError
 
 
-def describe(node: onnx.NodeProto) -> str:
+def describe(node: onnx.NodeProto | str) -> str:
+    """A node as a message names it. A string is such a name already."""
+    if isinstance(node, str):
+        return node
     label = node.name or next(filter(None, node.output), "")
     return f"{node.op_type} node {label!r}" if label else f"{node.op_type} node"
 

@@ -12,8 +12,6 @@ from onnx_exec.ir.graph import Node
 from onnx_exec.kernels.ops.registry import Operator
 
 NEWEST_OPSETS = {domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()}
-# What the interpreter passes to an operator's function beside its attributes.
-_NOT_ATTRIBUTES = ("opset", "outputs", "random")
 
 
 def canonical(domain: str) -> str:
@@ -31,7 +29,8 @@ def attribute_schemas(schema: OpSchema) -> dict[str, Any]:
     return schema.attributes
 
 
-def check_against_schema(node: Node, attribute_types: Mapping[str, int], schema: OpSchema) -> None:
+def check_against_schema(node: Node, schema: OpSchema, attribute_types: Mapping[str, int] = {}) -> None:
+    """`attribute_types` are those that a file gave, where the node comes from one."""
     for noun, count, least, most in (
         ("inputs", len(node.inputs), schema.min_input, schema.max_input),
         ("outputs", len(node.outputs), min(schema.min_output, 1), schema.max_output),
@@ -46,26 +45,25 @@ def check_against_schema(node: Node, attribute_types: Mapping[str, int], schema:
         if formal.option != OpSchema.FormalParameterOption.Optional and not forgiven:
             raise ModelError(f"{node} leaves out its input {formal.name!r}, which it needs.")
     known = attribute_schemas(schema)
-    for name, given in attribute_types.items():
+    for name in node.attrs:
         if name not in known:
             raise ModelError(
                 f"{node} has an attribute {name!r}, which it does not take at opset {node.opset}. "
                 f"It takes: {', '.join(sorted(known)) or 'none'}."
             )
-        if given != int(known[name].type):
+        if name in attribute_types and (given := attribute_types[name]) != int(known[name].type):
             raise ModelError(
                 f"{node} has an attribute {name!r} of type {onnx.AttributeProto.AttributeType.Name(given)}, "
                 f"but it must be {known[name].type.name}."
             )
     for name, attribute in known.items():
-        if attribute.required and name not in attribute_types:
+        if attribute.required and name not in node.attrs:
             raise ModelError(f"{node} lacks the attribute {name!r}, which it needs at opset {node.opset}.")
 
 
 def check_against_function(node: Node, operator: Operator) -> None:
     """For an operator outside the standard, whose only description is the function that computes it."""
-    extras = {name: None for name in _NOT_ATTRIBUTES if name in operator.signature.parameters}
     try:
-        operator.signature.bind(*node.inputs, **node.attrs, **extras)
+        operator.signature.bind(*node.inputs, **node.attrs, **dict.fromkeys(operator.extras))
     except TypeError as error:
         raise ModelError(f"{node} has the wrong inputs or attributes: {error}.") from error

@@ -1,9 +1,7 @@
 """ONNX's tensors and types, as arrays and Values."""
 
 import math
-import re
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -19,13 +17,13 @@ def text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="replace")
 
 
-def element_dtype(element_type: int, owner: str) -> np.dtype:
-    if element_type not in helper.get_all_tensor_dtypes():
+def _element_dtype(element_type: int, owner: str) -> np.dtype:
+    try:
+        return dtypes.from_onnx(element_type)
+    except ValueError as error:
         raise UnsupportedError(
-            f"{owner} has element type {element_type}, which onnx {onnx.__version__} does not define. "
-            "The file is damaged, or needs a newer onnx."
-        )
-    return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
+            f"{owner} is damaged, or needs a newer onnx than {onnx.__version__}: {error}."
+        ) from error
 
 
 def element_name(dtype: np.dtype) -> str:
@@ -35,8 +33,7 @@ def element_name(dtype: np.dtype) -> str:
 
 def key_dtype(container: str) -> np.dtype:
     """The type of the keys of "map(<key type>)"."""
-    name = re.sub(r"map\((.*)\)", r"\1", container)
-    return element_dtype(onnx.TensorProto.DataType.Value(name.upper()), container)
+    return dtypes.from_onnx(container.removeprefix("map(").removesuffix(")"))
 
 
 def type_name(value: Value) -> str:
@@ -49,13 +46,13 @@ def type_name(value: Value) -> str:
 
 def read_tensor(tensor: onnx.TensorProto, external: ExternalData) -> np.ndarray:
     owner = f"Tensor {tensor.name!r}"
-    dtype, shape = element_dtype(tensor.data_type, owner), tuple(tensor.dims)
+    dtype, shape = _element_dtype(tensor.data_type, owner), tuple(tensor.dims)
     try:
         if any(size < 0 for size in shape):
             raise ValueError("a size is negative")
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return numpy_helper.to_array(tensor)
-        bits = _bits(dtype)
+        bits = dtypes.bits(dtype)
         data = external.read(tensor, (math.prod(shape) * bits + 7) // 8)
         if bits < 8:
             packed = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
@@ -63,12 +60,6 @@ def read_tensor(tensor: onnx.TensorProto, external: ExternalData) -> np.ndarray:
         return np.require(np.frombuffer(data, dtype).reshape(shape), requirements="A")
     except (ValueError, TypeError, OverflowError, IndexError) as error:
         raise ModelError(f"{owner} ({dtype}{list(shape)}) cannot be read: {error}.") from error
-
-
-def _bits(dtype: np.dtype) -> int:
-    if dtype.itemsize > 1 or dtype == dtypes.BOOL:
-        return 8 * dtype.itemsize
-    return (ml_dtypes.finfo if dtypes.is_float(dtype) else ml_dtypes.iinfo)(dtype).bits
 
 
 def densify(values: np.ndarray, indices: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
@@ -88,13 +79,13 @@ def declared(name: str, type_proto: onnx.TypeProto) -> Value:
     owner, containers = f"Value {name!r}", []
     while (kind := type_proto.WhichOneof("value")) in ("optional_type", "sequence_type", "map_type"):
         if kind == "map_type":
-            containers.append(f"map({element_name(element_dtype(type_proto.map_type.key_type, owner))})")
+            containers.append(f"map({element_name(_element_dtype(type_proto.map_type.key_type, owner))})")
             type_proto = type_proto.map_type.value_type
         else:
             containers.append("seq" if kind == "sequence_type" else "optional")
             type_proto = getattr(type_proto, kind).elem_type
     tensor = type_proto.sparse_tensor_type if kind == "sparse_tensor_type" else type_proto.tensor_type
-    dtype = element_dtype(tensor.elem_type, owner) if tensor.elem_type else None
+    dtype = _element_dtype(tensor.elem_type, owner) if tensor.elem_type else None
     shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
     return Value(text(name), dtype, shape, containers=tuple(containers))
 

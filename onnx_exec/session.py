@@ -8,7 +8,6 @@ import numpy as np
 
 from onnx_exec import passes
 from onnx_exec.converters.load import ModelSource, load_model
-from onnx_exec.converters.onnx_export import weights
 from onnx_exec.converters.onnx_values import type_name
 from onnx_exec.errors import InputError
 from onnx_exec.feeds import Feeds, detached
@@ -153,6 +152,6 @@ class InferenceSession:
 
     def __setstate__(self, state: tuple[Model, str, Options]) -> None:
         model, device, options = state
-        for array in weights(model.graph):
+        for array in model.graph.weights():
             array.setflags(write=False)  # Unpickling makes arrays writable.
         self._start(model, select(device), options)

@@ -1,25 +1,21 @@
 """Walks a file's subgraphs, and hands each operator to its translation."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from onnx_exec.converters.builder import Builder
-from onnx_exec.converters.onnx_schemas import attribute_schemas, check_against_schema, find_schema
+from onnx_exec.converters.onnx_schemas import check_against_schema, find_schema
 from onnx_exec.converters.tflite.operation import TRANSLATIONS, Operation, quantize
 from onnx_exec.converters.tflite.reader import File, Operator, Tensor
 from onnx_exec.errors import Error, ModelError, UnsupportedError
-from onnx_exec.ir.graph import Model, Node, Value
+from onnx_exec.ir.graph import Model, Value
 
 # Subgraphs are translated anew for each use, so a file whose subgraphs call each other must be stopped.
 MOST_USES_OF_A_SUBGRAPH = 1000
 
 
-def import_tflite(data: Any) -> Model:
-    """The model in `data`, which is the bytes of a .tflite file or a memory map of it."""
-    if bytes(data[4:8]) != b"TFL3":
-        raise ModelError("This is not a TFLite model: it lacks the identifier TFL3.")
+def import_tflite(data: bytes) -> Model:
     importer = None
     try:
         importer = _Importer(File(data))
@@ -43,14 +39,6 @@ def _refuse(features: list[str]) -> None:
         )
 
 
-def _check_operands(node: Node) -> None:
-    """Some translations pass on as many inputs as the file lists, and the passes rely on the count."""
-    schema = find_schema(node.domain, node.op, node.opset)
-    assert schema is not None
-    known = attribute_schemas(schema)
-    check_against_schema(node, {name: int(known[name].type) for name in node.attrs}, schema)
-
-
 class _Importer:
     def __init__(self, file: File) -> None:
         self.file, self.build = file, Builder()
@@ -68,9 +56,10 @@ class _Importer:
         results = self.call(0, inputs)
         _refuse(self.refused)
         model = self.build.model(inputs, dict(zip(outputs, results)), "main")
-        for graph in model.graph.walk():
-            for node in graph.nodes:
-                _check_operands(node)
+        # Some translations pass on as many inputs as the file lists, and the passes rely on the count.
+        for node in model.graph.all_nodes():
+            if schema := find_schema(node.domain, node.op, node.opset):
+                check_against_schema(node, schema)
         model.description = self.file.description
         model.channels_last = True
         return model
@@ -103,16 +92,8 @@ class _Importer:
     def _translate(self, subgraph: int, operator: Operator, scope: dict[Tensor, Value]) -> None:
         inputs = [None if index == -1 else self.file.tensor(subgraph, index) for index in operator.inputs]
         outputs = [self.file.tensor(subgraph, index) for index in operator.outputs]
-        op = Operation(
-            self.build,
-            operator.name,
-            operator.options,
-            inputs,
-            outputs,
-            scope.__getitem__,
-            self.call,
-            self.imaginary,
-        )
+        name, options, lookup = operator.name, operator.options, scope.__getitem__
+        op = Operation(self.build, name, options, inputs, outputs, lookup, self.call, self.imaginary)
         try:
             results = self._results(op)
             if any(tensor in self.imaginary for tensor in inputs) and outputs[0].dtype.kind == "c":

@@ -43,7 +43,6 @@ class Tensor:
     shape: tuple[int | None, ...]
     data: np.ndarray | None
     quantization: Quantization | None
-    is_variable: bool
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def _text(raw: bytes | None) -> str:
 class File:
     """A TFLite file. Damage raises whichever built-in exception comes first."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: bytes) -> None:
         self._bytes = np.frombuffer(data, np.uint8)
         self._model = tflite.Model.GetRootAs(data, 0)
         self._sparse_budget = SPARSE_ALLOWANCE + SPARSE_BYTES_PER_FILE_BYTE * self._bytes.size
@@ -128,7 +127,7 @@ class File:
             sizes = vector(table, "ShapeSignature").tolist() or sizes
         shape = tuple(None if size < 0 else size for size in sizes)
         quantization = _quantization(table.Quantization(), name, _DTYPES[kind], shape)
-        return Tensor(name, _DTYPES[kind], shape, data, quantization, table.IsVariable())
+        return Tensor(name, _DTYPES[kind], shape, data, quantization)
 
     def _data(self, table: Any, name: str, kind: str, shape: list[int]) -> np.ndarray | None:
         buffer = _element(self._model, "Buffers", table.Buffer())

@@ -37,10 +37,9 @@ def lstm(build: Builder, op: Operation) -> Value:
         parts = dict(zip(gates, build.node("Split", [total], len(gates), axis=1, num_outputs=len(gates))))
 
         def opening(gate: int, cell: Value) -> Value:
-            peephole = op.optional(_PEEPHOLES[gate])
-            seen = (
-                parts[gate] if peephole is None else build("Add", parts[gate], build("Mul", peephole, cell))
-            )
+            seen = parts[gate]
+            if peephole := op.optional(_PEEPHOLES[gate]):
+                seen = build("Add", seen, build("Mul", peephole, cell))
             return build("Sigmoid", seen)
 
         keep = opening(_FORGET, cell)

@@ -9,6 +9,7 @@ from onnx_exec.ir import dtypes
 from onnx_exec.ir.shapes import axis_index
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
+from onnx_exec.kernels.ops.casts import wide
 from onnx_exec.kernels.ops.registry import op
 
 Unary = Callable[[Array], Array]
@@ -68,12 +69,12 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 
 def power(base: Array, exponent: Array) -> Array:
     """The result has the type of the base, whatever that of the exponent."""
-    wide = base.astype(dtypes.widened(base.dtype), copy=False)
     known = exponent.item() if isinstance(exponent, np.ndarray) and exponent.size == 1 else None
     if known in _SIMPLE_POWERS and (dtypes.is_float(base.dtype) or known >= 1):
-        result = xp.broadcast_to(_SIMPLE_POWERS[known](wide), xp.broadcast_shapes(base.shape, exponent.shape))
+        shape = xp.broadcast_shapes(base.shape, exponent.shape)
+        result = xp.broadcast_to(_SIMPLE_POWERS[known](wide(base)), shape)
     elif dtypes.is_float(base.dtype):
-        result = np.power(wide, exponent.astype(wide.dtype, copy=False))
+        result = np.power(wide(base), exponent.astype(dtypes.widened(base.dtype), copy=False))
     elif dtypes.is_float(exponent.dtype):
         result = np.power(base.astype(np.float64), exponent.astype(np.float64))
     else:

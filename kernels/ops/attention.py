@@ -1,16 +1,14 @@
 """Softmax attention and rotary embeddings. Heads are laid out [batch, head, position, feature]."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from onnx_exec.ir import dtypes
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array, Size
-from onnx_exec.kernels.ops.casts import element_type
+from onnx_exec.kernels.ops.casts import wide
 from onnx_exec.kernels.ops.linear import transposed
-from onnx_exec.kernels.ops.normalisation import wide
 from onnx_exec.kernels.ops.registry import op
 
 
@@ -108,11 +106,9 @@ def _padded_mask(mask: Array, keys: Size) -> Array:
     if mask.shape[-1] > keys:
         raise ValueError(f"a mask of shape {mask.shape} is longer than the {keys} keys")
     pads = [*[(0, 0)] * (mask.ndim - 1), (0, keys - mask.shape[-1])]
-    return (
-        xp.pad(mask, pads, False)
-        if mask.dtype == dtypes.BOOL
-        else xp.pad(mask.astype(np.float32), pads, -np.inf)
-    )
+    if mask.dtype == dtypes.BOOL:
+        return xp.pad(mask, pads, False)
+    return xp.pad(mask.astype(np.float32), pads, -np.inf)
 
 
 @op("Attention", 23)
@@ -169,16 +165,15 @@ def flex_attention(
 ) -> Array:
     groups = HeadGroups(q.shape[1], k.shape[1])
     scores = groups.join(_scaled_scores(groups.split(q), groups.split(k), scale))
-    precision = element_type(softmax_precision) if softmax_precision else scores.dtype
+    precision = dtypes.from_onnx(softmax_precision) if softmax_precision else scores.dtype
     if score_mod:
         (scores,) = score_mod(scores.astype(precision))
     weights = xp.softmax(wide(scores), -1)
     if prob_mod:
         (weights,) = prob_mod(weights.astype(precision))
     weights = wide(weights)
-    return groups.join(xp.matmul(groups.split(weights), groups.split(v).astype(weights.dtype))).astype(
-        q.dtype
-    )
+    y = xp.matmul(groups.split(weights), groups.split(v).astype(weights.dtype))
+    return groups.join(y).astype(q.dtype)
 
 
 @op("RotaryEmbedding", 23, widen=True)
@@ -199,12 +194,10 @@ def rotary_embedding(
     if positions is not None:
         cos, sin = xp.take(cos, positions, 0), xp.take(sin, positions, 0)
     cos, sin = cos[:, None], sin[:, None]
-    halves: Any = (
-        (np.s_[0:width:2], np.s_[1:width:2])
-        if interleaved
-        else (np.s_[: width // 2], np.s_[width // 2 : width])
-    )
-    real, imaginary = (heads[..., half] for half in halves)
+    if interleaved:
+        real, imaginary = heads[..., 0:width:2], heads[..., 1:width:2]
+    else:
+        real, imaginary = heads[..., : width // 2], heads[..., width // 2 : width]
     pairs = np.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1 if interleaved else -2)
     y = np.concatenate([pairs.reshape(*heads.shape[:3], width), heads[..., width:]], -1)
     return merge_heads(y) if x.ndim == 3 else y

@@ -4,7 +4,6 @@ from decimal import Decimal
 
 import ml_dtypes
 import numpy as np
-import onnx
 
 from onnx_exec.ir import dtypes
 from onnx_exec.kernels.arrays import Array
@@ -14,23 +13,14 @@ _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 _E8M0_BIAS, _E8M0_NAN = 127, 255
 
 
-def element_type(code: int | str) -> np.dtype:
-    """The type that an attribute gives as a TensorProto.DataType: by number, or in opset 1 by name."""
-    number = onnx.TensorProto.DataType.Value(code) if isinstance(code, str) else code
-    if number not in onnx.helper.get_all_tensor_dtypes():
-        raise ValueError(f"{code} is not an ONNX element type")
-    return onnx.helper.tensor_dtype_to_np_dtype(number)
-
-
-def _bits(dtype: np.dtype) -> int:
-    if dtype.kind != "V":
-        return 8 * dtype.itemsize
-    return (ml_dtypes.finfo(dtype) if dtypes.is_float(dtype) else ml_dtypes.iinfo(dtype)).bits
+def wide(x: Array) -> Array:
+    """A narrow float as float32, for operators whose results differ in type."""
+    return x.astype(dtypes.widened(x.dtype), copy=False)
 
 
 def _to_strings(x: np.ndarray) -> np.ndarray:
     if dtypes.is_float(x.dtype):
-        numbers = x.astype(dtypes.widened(x.dtype)).flat
+        numbers = wide(x).flat
         spelled = (np.format_float_positional(number, trim="-") for number in numbers)
         texts = [text.replace("nan", "NaN").replace("inf", "INF") for text in spelled]
     else:
@@ -72,7 +62,7 @@ def convert(x: Array, dtype: np.dtype, saturate: bool = True, round_mode: str = 
     if x.dtype.kind == "V" or dtype.kind == "V":
         # ml_dtypes has no casts between most of its own types.
         narrow_integer = dtypes.is_integer(x.dtype) and x.dtype.kind == "V"
-        x = x.astype(np.int8 if narrow_integer else dtypes.widened(x.dtype), copy=False)
+        x = x.astype(np.int8) if narrow_integer else wide(x)
     if dtype == _E8M0:
         return _to_power_of_two(np.asarray(x), saturate, round_mode)
     if saturates:
@@ -83,7 +73,7 @@ def convert(x: Array, dtype: np.dtype, saturate: bool = True, round_mode: str = 
 
 @op("Cast")
 def cast(x: Array, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Array:
-    return convert(x, element_type(to), bool(saturate), round_mode)
+    return convert(x, dtypes.from_onnx(to), bool(saturate), round_mode)
 
 
 @op("CastLike", 15)
@@ -93,7 +83,7 @@ def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up
 
 @op("BitCast", 26)
 def bit_cast(x: Array, *, to: int) -> Array:
-    dtype = element_type(to)
-    if dtypes.STRING in (x.dtype, dtype) or _bits(x.dtype) != _bits(dtype):
+    dtype = dtypes.from_onnx(to)
+    if dtypes.STRING in (x.dtype, dtype) or dtypes.bits(x.dtype) != dtypes.bits(dtype):
         raise ValueError(f"{x.dtype} and {dtype} are not numbers of the same width")
     return np.asarray(x).view(dtype)

@@ -28,6 +28,11 @@ def _stand_in(dtype: np.dtype, shape: Sequence[Any]) -> Tensor:
     return Tensor("input", [], dtype, shape)
 
 
+def _empty_stack(example: Any) -> Array:
+    shape = [0 if isinstance(size, str | None) else size for size in example.shape or ()]
+    return xp.full([0, *shape], 0, example.dtype or dtypes.FLOAT32)
+
+
 def _stacked(steps: list[list[Array]], body: Subgraph, inputs: list[Any], first: int) -> list[Array]:
     """The body's outputs from `first` on, over all steps. With none, tracing `inputs` gives their types."""
     if steps:
@@ -37,14 +42,7 @@ def _stacked(steps: list[list[Array]], body: Subgraph, inputs: list[Any], first:
         examples = body(*inputs)
     except xp.Untraceable:
         examples = body.graph.outputs
-    return [
-        xp.full(
-            (0, *(0 if isinstance(size, str | None) else size for size in example.shape or ())),
-            0,
-            example.dtype or dtypes.FLOAT32,
-        )
-        for example in examples[first:]
-    ]
+    return [_empty_stack(example) for example in examples[first:]]
 
 
 @op("If")

@@ -96,7 +96,6 @@ def einsum(*inputs: Array, equation: str) -> Array:
 
     result, *rest = operands
     for n, operand in enumerate(rest, 1):
-        result = _contract(
-            result, operand, [*output, *(label for later in rest[n:] for label in later.labels)]
-        )
+        needed_later = [label for later in rest[n:] for label in later.labels]
+        result = _contract(result, operand, [*output, *needed_later])
     return result.summed_to(output).arranged(output)

@@ -6,12 +6,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.shapes import axis_index
 from onnx_exec.kernels.arrays import Array
-from onnx_exec.kernels.ops.casts import element_type
+from onnx_exec.kernels.ops.casts import wide
 from onnx_exec.kernels.ops.registry import op
 
 
 def _numbers(x: Array) -> np.ndarray:
-    parts = np.asarray(x).astype(dtypes.widened(x.dtype), copy=False)
+    parts = wide(np.asarray(x))
     if parts.shape[-1] not in (1, 2):
         raise ValueError("the last axis must have size 1 for a real signal, or 2 for a complex one")
     return parts[..., 0] if parts.shape[-1] == 1 else parts[..., 0] + 1j * parts[..., 1]
@@ -75,4 +75,4 @@ def mel_weight_matrix(
     bins = np.arange(length.item() // 2 + 1)[:, None]
     slopes = np.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
     weights = np.where(bins == peak, 1, np.maximum(slopes, 0))
-    return weights.astype(element_type(output_datatype))
+    return weights.astype(dtypes.from_onnx(output_datatype))

@@ -9,14 +9,14 @@ from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.shapes import as_size, axis_index
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array, Size
-from onnx_exec.kernels.ops.casts import element_type
 from onnx_exec.kernels.ops.registry import op
+from onnx_exec.kernels.ops.windows import along
 
 
 def positions(shape: Sequence[Size], axis: int) -> Array:
     """The index along `axis`, shaped to broadcast against `shape`."""
     axis = axis_index(axis, len(shape))
-    return xp.reshape(xp.arange(shape[axis]), [size if n == axis else 1 for n, size in enumerate(shape)])
+    return along(xp.arange(shape[axis]), axis, len(shape))
 
 
 def zero(dtype: np.dtype) -> np.ndarray:
@@ -51,7 +51,7 @@ def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     if x.ndim != 2:
         raise ValueError(f"the input must be a matrix, not of rank {x.ndim}")
     diagonal = positions(x.shape, 1) == positions(x.shape, 0) + k
-    return diagonal.astype(x.dtype if dtype is None else element_type(dtype))
+    return diagonal.astype(x.dtype if dtype is None else dtypes.from_onnx(dtype))
 
 
 @op("Trilu", 14)

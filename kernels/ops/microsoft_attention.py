@@ -17,9 +17,9 @@ from onnx_exec.kernels.ops.attention import (
     rotary_embedding,
     split_heads,
 )
+from onnx_exec.kernels.ops.casts import wide
 from onnx_exec.kernels.ops.microsoft import plus
 from onnx_exec.kernels.ops.microsoft_quantised import matmul_integer_to_float
-from onnx_exec.kernels.ops.normalisation import wide
 from onnx_exec.kernels.ops.quantised import MICROSOFT
 from onnx_exec.kernels.ops.registry import op
 
@@ -198,9 +198,8 @@ def _appended(past: Array | None, new: Array, starts: Array, total: Size) -> Arr
     rows = np.minimum(np.maximum(offsets[..., 0], 0), xp.from_sizes(count - 1, np.int32))
     placed = xp.index(new, (xp.arange(new.shape[0])[:, None, None], xp.arange(new.shape[1])[:, None], rows))
     placed = np.where(offsets < xp.from_sizes(count, np.int32), placed, np.zeros((), new.dtype))
-    return np.where(
-        offsets < 0, xp.pad(past, [(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)]), placed
-    )
+    grown = xp.pad(past, [(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)])
+    return np.where(offsets < 0, grown, placed)
 
 
 @op("GroupQueryAttention", domain=MICROSOFT)

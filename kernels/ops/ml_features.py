@@ -125,13 +125,7 @@ def dict_vectorizer(
 ) -> Array:
     """The type follows the map's values. Python floats, and an empty map, give float32."""
     example = next(iter(x.values()), 0.0)
-    dtype = (
-        object
-        if isinstance(example, str)
-        else np.float32
-        if type(example) is float
-        else np.asarray(example).dtype
-    )
+    dtype = {str: object, np.str_: object, float: np.float32}.get(type(example), np.asarray(example).dtype)
     absent = "" if dtype is object else 0
     return np.array([[x.get(key, absent) for key in string_vocabulary or int64_vocabulary]], dtype)
 

@@ -68,10 +68,8 @@ def linear_classifier(
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> tuple[Array, Array]:
-    labels, targets = (
-        strings_or_integers(classlabels_strings, classlabels_ints),
-        len(coefficients) // x.shape[-1],
-    )
+    labels = strings_or_integers(classlabels_strings, classlabels_ints)
+    targets = len(coefficients) // x.shape[-1]
     scores = linear_regressor(x, coefficients=coefficients, intercepts=intercepts, targets=targets)
     if targets == 1 and len(labels) == 2:
         winners = (scores[:, 0] > 0).astype(np.int64)
@@ -99,9 +97,8 @@ def _kernel(
         case "SIGMOID":
             return np.tanh(gamma * products + constant)
         case "RBF":
-            return np.exp(
-                -gamma * ((x * x).sum(1, keepdims=True) - 2 * products + (vectors * vectors).sum(1))
-            )
+            distances = (x * x).sum(1, keepdims=True) - 2 * products + (vectors * vectors).sum(1)
+            return np.exp(-gamma * distances)
     raise ValueError(f"kernel_type {kernel_type!r} is unknown")
 
 
@@ -118,11 +115,9 @@ def svm_regressor(
 ) -> Array:
     features = _kernel(x, **kernel) if n_supports else x
     scores = linear_regressor(features, coefficients=coefficients, intercepts=rho[:1])
-    return (
-        np.where(scores > 0, np.float32(1), np.float32(-1))
-        if one_class
-        else transformed(scores, post_transform)
-    )
+    if one_class:
+        return np.where(scores > 0, np.float32(1), np.float32(-1))
+    return transformed(scores, post_transform)
 
 
 def _coupled(chances: np.ndarray, classes: int) -> np.ndarray:

@@ -159,10 +159,8 @@ def tree_ensemble_classifier(
     **attributes: Any,
 ) -> tuple[Array, Array]:
     labels = strings_or_integers(classlabels_strings, classlabels_int64s)
-    scores, base = (
-        _older_scores(x, attributes, "class", len(labels), "SUM"),
-        _numbers(attributes, "base_values"),
-    )
+    scores = _older_scores(x, attributes, "class", len(labels), "SUM")
+    base = _numbers(attributes, "base_values")
     if len(labels) == 2 and len(set(attributes["class_ids"])) == 1:
         # The one score is that of the second class: a probability if it can be, or else a margin.
         score = scores.sum(1) + base[-1:].sum()

@@ -4,19 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from onnx_exec.ir import dtypes
+from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.shapes import axis_index
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array, Window
-from onnx_exec.kernels.ops.casts import element_type
+from onnx_exec.kernels.ops.casts import wide
 from onnx_exec.kernels.ops.pooling import spatial_axes
 from onnx_exec.kernels.ops.registry import op
 from onnx_exec.kernels.ops.windows import per_channel
-
-
-def wide(x: Array) -> Array:
-    """A narrow float as float32, for operators whose results differ in type."""
-    return x.astype(dtypes.widened(x.dtype), copy=False)
 
 
 def standardise(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
@@ -72,7 +67,7 @@ def batch_normalization(
 
 
 @op("BatchNormalization")
-def batch_normalization_1(
+def batch_normalization_by_outputs(
     *inputs: Array, outputs: int, epsilon: float = 1e-5, momentum: float = 0.9, **_: Any
 ) -> Array:
     """Asking for statistics means training. The parameters' own shape says what `spatial` does."""
@@ -80,8 +75,8 @@ def batch_normalization_1(
 
 
 @op("InstanceNormalization", widen=True)
-def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5, **_: Any) -> Array:
-    y, *_statistics = standardise(x, spatial_axes(x), epsilon)
+def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
+    y, *_ = standardise(x, spatial_axes(x), epsilon)
     return y * per_channel(scale, x.ndim) + per_channel(bias, x.ndim)
 
 
@@ -112,7 +107,7 @@ def layer_normalization(
     """Standard from opset 17; onnxruntime's optimiser writes it into older files too."""
     y, mean, inverse_deviation = standardise(wide(x), _trailing_axes(x, axis), epsilon)
     y = y * wide(scale) if bias is None else y * wide(scale) + wide(bias)
-    stash = element_type(stash_type)
+    stash = dtypes.from_onnx(stash_type)
     return y.astype(x.dtype, copy=False), mean.astype(stash), inverse_deviation.astype(stash)
 
 
@@ -147,6 +142,6 @@ def mean_variance_normalization(x: Array, *, axes: Any = (0, 2, 3), epsilon: flo
 
 @op("LRN", widen=True)
 def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Array:
-    rows = (x * x).reshape(x.shape[0], 1, x.shape[1], -1)
+    rows = (x * x).reshape(x.shape[0], 1, x.shape[1], sizes.product(x.shape[2:]))
     window = Window((size, 1), (1, 1), (1, 1), (((size - 1) // 2, size // 2), (0, 0)))
     return x / (bias + alpha / size * xp.pool(rows, "add", window).reshape(x.shape)) ** beta

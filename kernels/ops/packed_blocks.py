@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnx_exec.ir import dtypes
 from onnx_exec.kernels.arrays import Array
-from onnx_exec.kernels.ops.casts import convert, element_type
+from onnx_exec.kernels.ops.casts import convert
 from onnx_exec.kernels.ops.registry import op
 
 # Formats that the library names but has no decoder for.
@@ -26,6 +27,6 @@ def dequantize_packed(x: Array, *, format: str, shape: Sequence[int], output_dty
             f"shape {list(shape)} in {format} takes {math.prod(packed_shape)} bytes, not {x.size}"
         )
     if not x.size:
-        return np.zeros(shape, element_type(output_dtype))
+        return np.zeros(shape, dtypes.from_onnx(output_dtype))
     values = gguf.dequantize(np.ascontiguousarray(x).reshape(packed_shape), kinds[format])
-    return convert(values, element_type(output_dtype))
+    return convert(values, dtypes.from_onnx(output_dtype))

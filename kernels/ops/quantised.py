@@ -8,9 +8,8 @@ from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.shapes import axis_index
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
-from onnx_exec.kernels.ops.casts import convert, element_type
+from onnx_exec.kernels.ops.casts import convert, wide
 from onnx_exec.kernels.ops.convolution import add_bias, convolve
-from onnx_exec.kernels.ops.normalisation import wide
 from onnx_exec.kernels.ops.registry import op
 from onnx_exec.kernels.ops.windows import along, per_channel
 
@@ -65,10 +64,10 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Array:
-    dtype = element_type(output_dtype) if output_dtype else np.dtype(np.uint8)
+    dtype = dtypes.from_onnx(output_dtype) if output_dtype else np.dtype(np.uint8)
     if zero_point is not None:
         dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
-    division = element_type(precision) if precision else scale.dtype
+    division = dtypes.from_onnx(precision) if precision else scale.dtype
     if division not in (dtypes.FLOAT16, dtypes.BFLOAT16):
         division = dtypes.FLOAT32
     steps = convert(x, division) / _spread(convert(scale, division), x, axis, block_size)
@@ -88,7 +87,7 @@ def dequantize_linear(
 ) -> Array:
     steps = centred(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
     y = as_float(steps) * _spread(as_float(scale), x, axis, block_size)
-    return convert(y, element_type(output_dtype) if output_dtype else scale.dtype)
+    return convert(y, dtypes.from_onnx(output_dtype) if output_dtype else scale.dtype)
 
 
 @op("DynamicQuantizeLinear", 11)

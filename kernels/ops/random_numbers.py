@@ -8,14 +8,14 @@ import numpy as np
 from onnx_exec.ir import dtypes
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
-from onnx_exec.kernels.ops.casts import element_type
+from onnx_exec.kernels.ops.casts import wide
 from onnx_exec.kernels.ops.registry import op
 
 Random = Callable[[float | None], np.random.Generator]
 
 
 def _typed(values: Any, dtype: int | None, like: Array = None) -> Array:
-    return np.asarray(values).astype(element_type(dtype) if dtype else like.dtype)
+    return np.asarray(values).astype(dtypes.from_onnx(dtype) if dtype else like.dtype)
 
 
 @op("RandomNormal")
@@ -74,13 +74,15 @@ def dropout(
     random: Random,
     seed: int | None = None,
 ) -> tuple[Array, Array]:
-    dropped = 0 if training is None or not training.item() else 0.5 if ratio is None else float(ratio.item())
+    dropped = 0.0
+    if training is not None and training.item():
+        dropped = 0.5 if ratio is None else float(ratio.item())
     if dropped == 0:
         return x, xp.full(x.shape, True, bool)
     if not 0 < dropped < 1:
         raise ValueError(f"the ratio must be in [0, 1), not {dropped}")
     kept = random(seed).random(x.shape) >= dropped
-    return (x.astype(dtypes.widened(x.dtype)) * kept / (1 - dropped)).astype(x.dtype), kept
+    return (wide(x) * kept / (1 - dropped)).astype(x.dtype), kept
 
 
 @op("Dropout")

@@ -24,9 +24,10 @@ class Operator:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
-    @property
-    def is_random(self) -> bool:
-        return "random" in self.signature.parameters
+    @cached_property
+    def extras(self) -> frozenset[str]:
+        """The keywords that the function takes from the interpreter, and not from attributes."""
+        return frozenset(self.signature.parameters.keys() & {"opset", "outputs", "random"})
 
 
 @dataclass(frozen=True)

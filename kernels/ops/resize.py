@@ -16,9 +16,11 @@ from onnx_exec.kernels.arrays import Array, Size
 from onnx_exec.kernels.ops.registry import op
 from onnx_exec.kernels.ops.windows import along
 
+# A coordinate that float32 rounding has moved off a tie still counts as one, as in onnxruntime.
+HALF = 0.5 + 1e-6
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - HALF),
+    "round_prefer_ceil": lambda x: np.floor(x + HALF),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -114,12 +116,20 @@ def _targets(
     return [(int(int(size) * scale + 0.5), scale) for size in old]
 
 
+def cubic_near(distance: Array, a: float) -> Array:
+    """The cubic filter's weight at a distance of up to 1."""
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Array, a: float) -> Array:
+    """Its weight at a distance of 1 to 2."""
+    return a * (distance - 1) * (distance - 2) * (distance - 2)
+
+
 def _filter(mode: str, distance: Array, a: float) -> Array:
     if mode == "linear":
         return np.maximum(1 - distance, 0)
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (distance - 1) * (distance - 2) * (distance - 2)
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+    return np.where(distance <= 1, cubic_near(distance, a), np.where(distance < 2, cubic_far(distance, a), 0))
 
 
 def _interpolate(
@@ -199,7 +209,7 @@ def resize(
 
 @op("Resize", 10)
 @op("Upsample", 9)
-def resize_10(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
+def resize_by_scales(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
     """Nearest rounds down where an axis grows, and up where it shrinks."""
     factors = np.array(scales.tolist(), np.float32)
     legacy: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
@@ -210,5 +220,5 @@ def resize_10(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
 
 
 @op("Upsample", 7)
-def upsample_7(x: Array, *, scales: Sequence[float], mode: str = "nearest") -> Array:
-    return resize_10(x, np.array(scales), mode=mode)
+def upsample_by_attribute(x: Array, *, scales: Sequence[float], mode: str = "nearest") -> Array:
+    return resize_by_scales(x, np.array(scales), mode=mode)

@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from onnx_exec.ir import dtypes
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array, Size
+from onnx_exec.kernels.ops.casts import wide
+from onnx_exec.kernels.ops.convolution import add_bias
 from onnx_exec.kernels.ops.registry import op
+from onnx_exec.kernels.ops.resize import cubic_far, cubic_near
+from onnx_exec.kernels.ops.windows import stated_window
 
 # A pixel's index along one axis, and its weight.
 Tap = tuple[Array, Array]
@@ -36,9 +39,8 @@ def _linear(position: Array) -> list[Tap]:
 
 def _cubic(position: Array, a: float = -0.75) -> list[Tap]:
     (index, rest), (_, part) = _linear(position)
-    inner = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (part, rest)]
-    outer = [a * (d - 1) * (d - 2) * (d - 2) for d in (part + 1, rest + 1)]
-    return [(index - 1, outer[0]), (index, inner[0]), (index + 1, inner[1]), (index + 2, outer[1])]
+    weights = cubic_far(part + 1, a), cubic_near(part, a), cubic_near(rest, a), cubic_far(rest + 1, a)
+    return list(zip((index - 1, index, index + 1, index + 2), weights))
 
 
 _TAPS: dict[str, Callable[[Array], list[Tap]]] = {
@@ -89,12 +91,12 @@ def grid_sample(
         raise ValueError("the grid must have the input's rank and batch, and a coordinate per spatial axis")
     if mode not in _TAPS:
         raise ValueError(f"mode {mode!r} is not nearest, linear or cubic")
-    grid, taps = grid.astype(dtypes.widened(grid.dtype)), []
+    grid, taps = wide(grid), []
     for axis, extent in enumerate(x.shape[2:]):
         shifted = grid[..., -1 - axis] + 1
         position = shifted / 2 * (extent - 1) if align_corners else (shifted * extent - 1) / 2
         taps.append(_inside(_TAPS[mode](position), extent, padding_mode, align_corners))
-    return _interpolate(x.astype(dtypes.widened(x.dtype), copy=False), taps).astype(x.dtype, copy=False)
+    return _interpolate(wide(x), taps).astype(x.dtype, copy=False)
 
 
 @op("AffineGrid", 20, widen=True)
@@ -175,21 +177,15 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_
     return result
 
 
-def _window_positions(
-    image: Sequence[int],
-    kernel: Sequence[int],
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> np.ndarray:
+def _window_positions(image: Sequence[int], kernel: Sequence[int], **geometry: Any) -> np.ndarray:
     """Where each kernel element of each window lies, as [axis, kernel element, windows...]."""
-    rank = len(image)
-    gaps, steps = np.array(dilations or [1] * rank), np.array(strides or [1] * rank)
-    before, after = np.reshape(pads or [0] * 2 * rank, (2, rank))
-    windows = (before + image + after - gaps * (np.array(kernel) - 1) - 1) // steps + 1
-    within = np.indices(kernel).reshape(rank, -1) * gaps[:, None] - before[:, None]
-    origins = np.indices(windows).reshape(rank, -1) * steps[:, None]
-    return (within[:, :, None] + origins[:, None]).reshape(*within.shape, *windows)
+    window = stated_window(kernel, **geometry)
+    counts = [int(count) for count in window.output(image)]
+    within = (
+        np.indices(window.kernel).reshape(len(image), -1).T * window.dilations - np.array(window.pads)[:, 0]
+    )
+    origins = np.indices(counts).reshape(len(image), -1).T * window.strides
+    return (within.T[:, :, None] + origins.T[:, None]).reshape(*within.T.shape, *counts)
 
 
 @op("DeformConv", 19, widen=True)
@@ -217,7 +213,7 @@ def deform_conv(
         columns = columns * mask.reshape(batch * offset_group, 1, elements, *windows)
     columns = columns.reshape(batch, group, channels // group * elements, math.prod(windows))
     y = xp.matmul(w.reshape(group, w.shape[0] // group, -1), columns).reshape(batch, w.shape[0], *windows)
-    return y if bias is None else y + bias.reshape(-1, *[1] * rank)
+    return add_bias(y, bias)
 
 
 @op("Col2Im", 18, widen=True)

@@ -1,6 +1,7 @@
 """From the attributes that convolutions and pools share to a `Window`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from onnx_exec.ir import sizes
 from onnx_exec.kernels.arrays import Array, Size, Window
@@ -46,15 +47,10 @@ def stated_window(
 
 
 def sliding_window(
-    spatial: Sequence[Size],
-    kernel: Sequence[Size],
-    auto_pad: str = "NOTSET",
-    pads: Ints = None,
-    strides: Ints = None,
-    dilations: Ints = None,
+    spatial: Sequence[Size], kernel: Sequence[Size], auto_pad: str = "NOTSET", **geometry: Ints
 ) -> Window:
     """The window that slides over axes of these sizes."""
-    window = stated_window(kernel, auto_pad, pads, strides, dilations)
+    window = stated_window(kernel, auto_pad, **geometry)
     if len(spatial) != len(kernel):
         raise ValueError(f"a {len(kernel)}-D window cannot slide over {len(spatial)} spatial axes")
     if auto_pad not in SAME_MODES:
@@ -63,5 +59,4 @@ def sliding_window(
         sizes.maximum(span - 1 - (size - 1) % stride, 0)
         for size, span, stride in zip(spatial, window.spans, window.strides)
     ]
-    pairs = tuple(split_padding(total, auto_pad) for total in totals)
-    return Window(window.kernel, window.strides, window.dilations, pairs)
+    return replace(window, pads=tuple(split_padding(total, auto_pad) for total in totals))

@@ -10,7 +10,6 @@ from onnx_exec import passes
 from onnx_exec.cli import arguments
 from onnx_exec.cli.display import print_json, print_table, say
 from onnx_exec.converters.load import load_model
-from onnx_exec.converters.onnx_export import weights
 from onnx_exec.ir.printer import format_graph, format_type
 from onnx_exec.session import NodeArg
 
@@ -28,11 +27,11 @@ def inspect(
     graph = loaded.graph
     if optimized:
         passes.prepare(graph)
-    nodes = [node for inner in graph.walk() for node in inner.nodes]
+    nodes = list(graph.all_nodes())
     operators = Counter(
         f"{node.domain}.{node.op}" if node.domain else node.op for node in nodes
     ).most_common()
-    arrays = weights(graph)
+    arrays = graph.weights()
     parameters, size = sum(array.size for array in arrays), sum(array.nbytes for array in arrays)
     producer = f"{loaded.producer_name} {loaded.producer_version}".strip()
     opsets = {domain or "ai.onnx": version for domain, version in loaded.opsets.items()}

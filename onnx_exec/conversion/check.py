@@ -89,7 +89,7 @@ class Check:
 
 def _own_tolerance(graph: Graph) -> float:
     """What the model's own types allow for."""
-    nodes = [node for inner in graph.walk() for node in inner.nodes]
+    nodes = list(graph.all_nodes())
     if any(node.op in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes):
         return QUANTISED_TOLERANCE
     types = {value.dtype for node in nodes if node.op != "Cast" for value in node.inputs if value}

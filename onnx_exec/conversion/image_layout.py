@@ -1,12 +1,12 @@
 """NCHW or NHWC for a model's images. This adds Transposes at its ends, for simplification to cancel."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from onnx_exec.interpreter.infer import infer
 from onnx_exec.ir import families
 from onnx_exec.ir.graph import Graph, Model, Node, Value
-from onnx_exec.passes.reordering import inverse
-from onnx_exec.passes.transposes import permutation
+from onnx_exec.passes.transposes import inverse, permutation
 
 CHANNEL_AXES = {"nchw": 1, "nhwc": 3}
 # The transposition that leads to each layout from the other.
@@ -39,11 +39,9 @@ def set_layout(model: Model, layout: str) -> list[str]:
     changed = []
     for position, (value, public) in enumerate(zip(graph.outputs, model.outputs)):
         if needs_turning(value, declared := value if public.shape is None else public):
-            graph.outputs[position], model.outputs[position] = turned(declared), turned(declared)
-            model.outputs[position].name = public.name
-            graph.nodes.append(
-                Node("Transpose", [value], [graph.outputs[position]], {"perm": perm}, opset=opset)
-            )
+            graph.outputs[position] = result = turned(declared)
+            model.outputs[position] = replace(result, name=public.name)
+            graph.nodes.append(Node("Transpose", [value], [result], {"perm": perm}, opset=opset))
             changed.append(public.name)
     for position, value in enumerate(graph.inputs):
         if needs_turning(value, value):
@@ -66,10 +64,10 @@ def _channel_axes(graph: Graph) -> dict[Value, int]:
         if node.op in families.SPATIAL:
             pending += [(value, 1) for value in images if value in (node.inputs[0], node.outputs[0])]
         elif node.op == "Transpose" or node.op in _KEEPS_AXES:
-            perm = permutation(node) if node.op == "Transpose" else [0, 1, 2, 3]
-            for source in images[:-1] if perm else ():
-                links[images[-1]].append((source, perm or []))
-                links[source].append((images[-1], inverse(perm or [])))
+            perm = (permutation(node) or []) if node.op == "Transpose" else [0, 1, 2, 3]
+            for source in images[:-1] if len(perm) == 4 else ():
+                links[images[-1]].append((source, perm))
+                links[source].append((images[-1], inverse(perm)))
     axes: dict[Value, int] = {}
     for value, axis in pending:  # The list grows, so the nearest convolution decides.
         if value not in axes:

@@ -57,9 +57,8 @@ class Conversion:
             for name, shape in settings.shapes.items()
             if settings.layout and name in inputs and not shape_fits(np.ravel(shape).tolist(), inputs[name])
         }
-        signature.fix_shapes(
-            model, {name: shape for name, shape in settings.shapes.items() if name not in later}
-        )
+        sooner = {name: shape for name, shape in settings.shapes.items() if name not in later}
+        signature.fix_shapes(model, sooner)
         if settings.layout:
             changed = ", ".join(map(repr, set_layout(model, settings.layout)))
             self.report.notes.append(

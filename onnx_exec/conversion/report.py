@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from onnx_exec.converters.onnx_export import weights
 from onnx_exec.errors import ConversionError
 from onnx_exec.ir.graph import Graph
 
@@ -17,8 +16,8 @@ class Census:
 
     @staticmethod
     def of(graph: Graph) -> "Census":
-        operators = Counter(node.op for inner in graph.walk() for node in inner.nodes)
-        return Census(dict(operators.most_common()), sum(array.nbytes for array in weights(graph)))
+        operators = Counter(node.op for node in graph.all_nodes())
+        return Census(dict(operators.most_common()), sum(array.nbytes for array in graph.weights()))
 
     @property
     def nodes(self) -> int:

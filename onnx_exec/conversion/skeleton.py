@@ -8,7 +8,6 @@ from onnx_exec.converters.onnx_import import import_onnx
 from onnx_exec.errors import ConversionError
 from onnx_exec.ir.graph import Model, Value
 from onnx_exec.ir.names import UniqueNames
-from onnx_exec.passes.weights import constants_of
 
 
 class Skeleton:
@@ -19,7 +18,7 @@ class Skeleton:
         unique = UniqueNames(value.name for value in (*graph.inputs, *model.outputs))
         entries = {
             value: Value(unique(value.name or "constant"), value.dtype, value.shape)
-            for value, array in constants_of(graph)
+            for value, array in graph.constants().items()
             if array.nbytes > MAX_SMALL_BYTES
         }
         self._weights = {
@@ -59,7 +58,7 @@ def at_opset(model: Model, opset: int) -> Model:
     Operators that the version lacks are spelled out, where the standard defines them as functions.
     """
     skeleton = Skeleton(model)
-    used = {node.op for graph in model.graph.walk() for node in graph.nodes if not node.domain}
+    used = {node.op for node in model.graph.all_nodes() if not node.domain}
     too_new = [("", op) for op in sorted(used) if not onnx.defs.has(op, opset)]
     try:
         proto = skeleton.proto

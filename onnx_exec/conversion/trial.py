@@ -21,7 +21,7 @@ LARGEST_SAFE_HALF = float(np.finfo(np.float16).max) / 2
 def name_random_nodes(graph: Graph) -> None:
     """A trial's draws follow the nodes' names, which conversion keeps if they are unique."""
     unique = UniqueNames()
-    for node in (node for inner in graph.walk() for node in inner.nodes):
+    for node in graph.all_nodes():
         if node.name or node.op in RANDOM_OPERATORS:
             node.name = unique(node.name or node.op)
 
@@ -50,10 +50,7 @@ class Trial(Interpreter):
     def evaluate(self, node: Node, env: Environment) -> None:
         super().evaluate(node, env)
         # A subgraph's inputs are written by no node, so what a node reads is looked at too.
-        self._note([value for value in (*node.inputs, *node.outputs) if value], env)
-
-    def _note(self, values: list[Value], env: Environment) -> None:
-        for value in values if self._watch else ():
+        for value in filter(None, (*node.inputs, *node.outputs) if self._watch else ()):
             x = env.get(value)
             if isinstance(x, np.ndarray) and x.dtype == dtypes.FLOAT32 and (abs(x) > LARGEST_SAFE_HALF).any():
                 self.overflowing.add(value)

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx.helper import tensor_dtype_to_np_dtype
 
-from onnx_exec.ir.families import RECURRENT, names
+from onnx_exec.ir import dtypes
+from onnx_exec.ir.families import GEMM_OF_ANY_RANK, RECURRENT, names
 from onnx_exec.ir.graph import Node
 from onnx_exec.ir.sizes import Size
 
@@ -19,10 +19,8 @@ _SAME_SHAPE = names(
     Softmax LogSoftmax Trilu InstanceNormalization"""
 )
 _SAME_BATCH_AND_CHANNELS = names("MaxPool AveragePool LpPool GridSample")
-_SAME_RANK = names("Pad Tile Concat Split TopK Resize Upsample Slice GatherElements")
-_FIXED_RANKS = {"Size": 0, "Shape": 1, "Range": 1} | dict.fromkeys(
-    names("NonZero NonMaxSuppression Flatten Gemm"), 2
-)
+_SAME_RANK = names("Pad Tile Concat Split TopK Resize Upsample Slice GatherElements Gemm")
+_FIXED_RANKS = {"Size": 0, "Shape": 1, "Range": 1, "NonZero": 2, "NonMaxSuppression": 2, "Flatten": 2}
 
 
 def output_dtypes(node: Node, given: Sequence[np.dtype | None]) -> list[np.dtype | None]:
@@ -31,7 +29,7 @@ def output_dtypes(node: Node, given: Sequence[np.dtype | None]) -> list[np.dtype
         return [None] * len(node.outputs)
     target = node.attrs.get("to", node.attrs.get("dtype"))
     if target in onnx.helper.get_all_tensor_dtypes():
-        return [np.dtype(tensor_dtype_to_np_dtype(target))]
+        return [dtypes.from_onnx(target)]
     if node.op == "ConstantOfShape":
         return [node.attrs.get("value", np.float32(0)).dtype]
     if node.op in ("RandomNormalLike", "RandomUniformLike", "Bernoulli"):
@@ -48,7 +46,7 @@ def _only_dtype(allowed: set[str]) -> np.dtype | None:
     (first, *others) = allowed
     if others or not first.startswith("tensor("):
         return None
-    return np.dtype(tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(first[7:-1].upper())))
+    return dtypes.from_onnx(first.removeprefix("tensor(").removesuffix(")"))
 
 
 def output_outlines(node: Node, inputs: list[Any]) -> list[Outline]:
@@ -62,6 +60,8 @@ def _outline(node: Node, inputs: list[Any]) -> Outline:
     x, second = [*inputs, None, None][:2]
     if node.op in _FIXED_RANKS:
         return [None] * _FIXED_RANKS[node.op]
+    if node.op == "Gemm" and node.opset < GEMM_OF_ANY_RANK:
+        return [None, None]
     if node.op in ("RandomNormal", "RandomUniform"):
         return node.attrs["shape"]
     if node.op in ("Conv", "ConvTranspose") and second is not None and second.ndim > 2:
@@ -86,24 +86,18 @@ def _outline(node: Node, inputs: list[Any]) -> Outline:
 
 
 def _changed_axes(node: Node, inputs: list[Any], rank: int) -> Sequence[int]:
-    if node.op == "Slice" and len(inputs) > 3 and isinstance(inputs[3], np.ndarray) and rank:
-        return (inputs[3] % rank).tolist()
-    if (
-        node.op == "Resize"
-        and len(inputs) == 3
-        and isinstance(inputs[2], np.ndarray)
-        and inputs[2].size == rank
-    ):
+    if node.op == "Slice" and len(inputs) > 3 and isinstance(axes := inputs[3], np.ndarray) and rank:
+        return (axes.ravel() % rank).tolist()
+    if node.op == "Resize" and len(inputs) == 3 and isinstance(scales := inputs[2], np.ndarray):
         cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-        return range(rank) if cropped or "axes" in node.attrs else np.flatnonzero(inputs[2] != 1).tolist()
+        if scales.size == rank and not cropped and "axes" not in node.attrs:
+            return np.flatnonzero(scales != 1).tolist()
     return range(rank)
 
 
 def _recurrent(node: Node, x: Any) -> list[Outline]:
-    directions, hidden = (
-        2 if node.attrs.get("direction") == "bidirectional" else 1,
-        node.attrs.get("hidden_size"),
-    )
+    directions = 2 if node.attrs.get("direction") == "bidirectional" else 1
+    hidden = node.attrs.get("hidden_size")
     first, second = x.shape[:2] if x is not None and x.ndim == 3 else (None, None)
     if node.attrs.get("layout"):
         return [(first, second, directions, hidden), *[(first, directions, hidden)] * 2]

@@ -11,6 +11,7 @@ from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.sizes import Untraceable
 from onnx_exec.ir.tensor import Tensor
+from onnx_exec.kernels.ops.casts import wide
 from onnx_exec.kernels.ops.registry import Operator, Subgraph, lookup
 
 Environment = dict[Value, Any]
@@ -23,6 +24,10 @@ def read(env: Environment, value: Value | None) -> Any:
 
 def is_tensor(x: Any) -> bool:
     return isinstance(x, np.ndarray | Tensor)
+
+
+def _describe(x: Any) -> str:
+    return f"{x.dtype}{list(x.shape)}" if is_tensor(x) else type(x).__name__
 
 
 def _refuse_random(node: Node, seed: float | None) -> np.random.Generator:
@@ -61,9 +66,7 @@ class Interpreter:
         except IndexError as error:
             raise InputError(f"{node} was given an index out of range: {error}") from error
         except Exception as error:
-            given = ", ".join(
-                f"{x.dtype}{list(x.shape)}" if is_tensor(x) else type(x).__name__ for x in inputs
-            )
+            given = ", ".join(map(_describe, inputs))
             raise ModelError(f"{node} cannot run on ({given}): {error}") from error
         if any(node.outputs[len(results) :]):
             raise ModelError(f"{node} lists {len(node.outputs)} outputs, but it has only {len(results)}")
@@ -80,13 +83,11 @@ class Interpreter:
         # Opset 1 has this hint about memory on many operators. It changes no result.
         keywords.pop("consumed_inputs", None)
         extras = {"opset": node.opset, "outputs": len(node.outputs), "random": partial(self.random, node)}
-        keywords.update(
-            {name: extra for name, extra in extras.items() if name in operator.signature.parameters}
-        )
+        keywords.update({name: extras[name] for name in operator.extras})
         narrow = None
         if operator.widen:
             narrow = next((x.dtype for x in inputs if is_tensor(x) and dtypes.is_float(x.dtype)), None)
-            inputs = [x.astype(dtypes.widened(x.dtype), copy=False) if is_tensor(x) else x for x in inputs]
+            inputs = [wide(x) if is_tensor(x) else x for x in inputs]
         result = operator.function(*inputs, **keywords)
         results = result if isinstance(result, tuple) else (result,)
         if narrow is None or narrow.itemsize >= 4:

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 
 BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)
@@ -18,12 +19,27 @@ STRING = np.dtype(object)
 PRECISIONS = {"fp16": FLOAT16, "bf16": BFLOAT16}
 
 
+def from_onnx(code: int | str) -> np.dtype:
+    """The type that a TensorProto.DataType stands for, given by number or by name."""
+    number = onnx.TensorProto.DataType.Value(code.upper()) if isinstance(code, str) else code
+    if number not in onnx.helper.get_all_tensor_dtypes():
+        raise ValueError(f"{code} is not an ONNX element type")
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(number))
+
+
 def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
 def is_integer(dtype: np.dtype) -> bool:
     return dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name)
+
+
+def bits(dtype: np.dtype) -> int:
+    """The width of an element in a file, where the types narrower than a byte are packed."""
+    if dtype.kind != "V":
+        return 8 * dtype.itemsize
+    return (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits
 
 
 def widened(dtype: np.dtype) -> np.dtype:

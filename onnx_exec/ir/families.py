@@ -40,3 +40,5 @@ BROADCASTING = names(
     BitwiseAnd BitwiseOr BitwiseXor"""
 )
 RECURRENT = names("RNN GRU LSTM")
+# From this opset on, the first input of a Gemm and its result need not be matrices.
+GEMM_OF_ANY_RANK = 29

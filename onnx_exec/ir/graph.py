@@ -103,6 +103,23 @@ class Graph:
                 yield from graph.walk()
         yield self
 
+    def all_nodes(self) -> Iterator[Node]:
+        """The nodes of this graph and of those nested in it, each after those that it reads from."""
+        for node in self.nodes:
+            for graph in node.subgraphs():
+                yield from graph.all_nodes()
+            yield node
+
+    def constants(self) -> dict[Value, np.ndarray]:
+        """The constants that this graph and those nested in it use."""
+        used = [value for node in self.all_nodes() for value in node.inputs]
+        used += [value for graph in self.walk() for value in graph.outputs]
+        return {value: value.const for value in used if value and value.const is not None}
+
+    def weights(self) -> list[np.ndarray]:
+        """Each constant and each default, once."""
+        return [*self.constants().values(), *self.defaults.values()]
+
     def captures(self) -> list[Value]:
         """The outer values, constants aside, that this graph uses."""
         own = {*self.inputs, *(value for node in self.nodes for value in node.writes())}

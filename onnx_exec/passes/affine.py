@@ -3,6 +3,7 @@
 import numpy as np
 
 from onnx_exec.ir import dtypes
+from onnx_exec.ir.families import GEMM_OF_ANY_RANK
 from onnx_exec.ir.graph import Node, Value
 from onnx_exec.passes.constants import SPARE_BYTES
 from onnx_exec.passes.rewriting import Editor, Replacement, constant, operand, required, rule, split_constant
@@ -11,17 +12,15 @@ from onnx_exec.passes.rewriting import Editor, Replacement, constant, operand, r
 def _layer(x: Value, editor: Editor) -> tuple[Node, np.ndarray, int] | None:
     """The layer with constant weights that only `x` comes from, those weights, and its channel count."""
     layer = editor.private(x, "Conv", "ConvTranspose", "Gemm")
-    weights = constant(layer, 1) if layer else None
+    weights = constant(layer, 1)
     if layer is None or weights is None or weights.ndim < 2 or not dtypes.is_float(weights.dtype):
         return None
     if operand(layer, 2) and constant(layer, 2) is None:
         return None
     if layer.op == "Gemm":
-        return (
-            (layer, weights, weights.shape[0 if layer.attrs.get("transB") else 1])
-            if layer.opset >= 7
-            else None
-        )
+        is_matrix = layer.opset < GEMM_OF_ANY_RANK or len(required(layer).shape or ()) == 2
+        channels = weights.shape[0 if layer.attrs.get("transB") else 1]
+        return (layer, weights, channels) if is_matrix and layer.opset >= 7 else None
     group, bias = layer.attrs.get("group", 1), constant(layer, 2)
     channels = weights.shape[0] if layer.op == "Conv" else weights.shape[1] * group
     well_formed = group > 0 and weights.shape[0] % group == 0 and (bias is None or bias.shape == (channels,))
@@ -43,11 +42,9 @@ def _fold(
     layer: Node, weights: np.ndarray, scale: np.ndarray, shift: np.ndarray, editor: Editor
 ) -> Replacement:
     dtype, kernel, old_bias = weights.dtype, required(layer, 1), constant(layer, 2)
-    bias = (
-        shift
-        if old_bias is None
-        else old_bias.astype(np.float64) * layer.attrs.get("beta", 1) * scale + shift
-    )
+    bias = shift
+    if old_bias is not None:
+        bias = shift + old_bias.astype(np.float64) * layer.attrs.get("beta", 1) * scale
     if not (np.isfinite(scale.astype(dtypes.widened(dtype))).all() and np.isfinite(bias.astype(dtype)).all()):
         return None
     if (scale != 1).any():
@@ -58,9 +55,8 @@ def _fold(
             return None
         kernel = Value.constant(scaled.astype(dtype, copy=False), kernel.name)
     bias_name = required(layer, 2).name if old_bias is not None else f"{kernel.name}_bias"
-    return editor.copy(
-        layer, layer.inputs[0], kernel, Value.constant(bias.astype(dtype), bias_name), beta=None
-    )
+    new_bias = Value.constant(bias.astype(dtype), bias_name)
+    return editor.copy(layer, layer.inputs[0], kernel, new_bias, beta=None)
 
 
 @rule("BatchNormalization")
@@ -83,9 +79,9 @@ def fold_batch_norm(node: Node, editor: Editor) -> Replacement:
 
 @rule("Add", "Sub", "Mul", "Div")
 def fold_scale_or_shift(node: Node, editor: Editor) -> Replacement:
-    if not (parts := split_constant(node)) or not (found := _layer(parts[0], editor)):
+    if not (parts := split_constant(node)) or not (found := _layer(parts.variable, editor)):
         return None
-    (layer, weights, channels), numbers = found, parts[1]
+    (layer, weights, channels), numbers = found, parts.numbers
     shape = (1,) * (weights.ndim - numbers.ndim) + numbers.shape
     if len(shape) > weights.ndim or shape[1] != numbers.size or numbers.size not in (1, channels):
         return None

@@ -33,12 +33,8 @@ def _near(number: float | None, wanted: float) -> bool:
 
 def with_scalar(value: Value | None, op: str, number: float, editor: Editor) -> Value | None:
     """The `x` of `value = x op number`."""
-    node = editor.producer(value, op)
-    parts = split_constant(node) if node else None
-    if node is None or parts is None:
-        return None
-    other = node.inputs[1 if node.inputs[0] is parts[0] else 0]
-    return parts[0] if _near(scalar(other, parts[0]), number) else None
+    parts = split_constant(editor.producer(value, op))
+    return parts.variable if parts and _near(scalar(parts.constant, parts.variable), number) else None
 
 
 def factors(node: Node, editor: Editor, depth: int = 3) -> tuple[list[Value], float]:
@@ -69,9 +65,9 @@ def _scaled(value: Value | None, number: float, editor: Editor) -> Value | None:
 
 def _is_cube(value: Value | None, x: Value, editor: Editor) -> bool:
     product = editor.producer(value, "Mul")
-    return with_scalar(value, "Pow", 3, editor) is x or bool(
-        product and factors(product, editor) == ([x] * 3, 1)
-    )
+    if product:
+        return factors(product, editor) == ([x] * 3, 1)
+    return with_scalar(value, "Pow", 3, editor) is x
 
 
 def _gelu_form(x: Value, gate: Value, editor: Editor) -> str | None:
@@ -88,7 +84,7 @@ def _gelu_form(x: Value, gate: Value, editor: Editor) -> str | None:
     return "tanh" if _is_cube(_scaled(other, 0.044715, editor), x, editor) else None
 
 
-def _is_relu6_of_shifted(gate: Value, editor: Editor) -> Value | None:
+def _inside_relu6(gate: Value, editor: Editor) -> Value | None:
     """The `x` of `gate = clip(x + 3, 0, 6)`."""
     clip = editor.private(gate, "Clip")
     if clip is None or (parameter(clip, "min", 1), parameter(clip, "max", 2)) != (0, 6):
@@ -102,12 +98,12 @@ def recover_activation(node: Node, editor: Editor) -> Replacement:
     if node.output.dtype not in (dtypes.FLOAT32, dtypes.FLOAT16) or node.opset < 7:
         return None
     tensors, number = factors(node, editor)
-    if len(tensors) == 1 and _near(number, 1 / 6) and (shifted := _is_relu6_of_shifted(tensors[0], editor)):
+    if len(tensors) == 1 and _near(number, 1 / 6) and (shifted := _inside_relu6(tensors[0], editor)):
         return editor.add("HardSigmoid", shifted, alpha=1 / 6, beta=0.5)
     for x, gate in (tensors, tensors[::-1]) if len(tensors) == 2 else ():
         if node.opset >= 20 and _near(number, 0.5) and (form := _gelu_form(x, gate, editor)):
             return editor.add("Gelu", x, approximate=form)
-        if _near(number, 1 / 6) and _is_relu6_of_shifted(gate, editor) is x:
+        if _near(number, 1 / 6) and _inside_relu6(gate, editor) is x:
             return editor.add("Mul", x, editor.add("HardSigmoid", x, alpha=1 / 6, beta=0.5))
         curve = editor.private(gate, "HardSigmoid", "Sigmoid")
         if curve is None or curve.inputs[0] is not x or number != 1:
@@ -123,22 +119,22 @@ def recover_activation(node: Node, editor: Editor) -> Replacement:
 @rule("Add")
 def recover_gemm(node: Node, editor: Editor) -> Replacement:
     parts = split_constant(node)
-    product = editor.private(parts[0], "MatMul") if parts else None
-    weights = constant(product, 1) if product else None
+    product = editor.private(parts.variable, "MatMul") if parts else None
+    weights = constant(product, 1)
     if parts is None or product is None or weights is None or node.opset < 7:
         return None
-    x, bias = required(product), parts[1]
+    x, bias = required(product), parts.numbers
     if len(x.shape or ()) != 2 or weights.ndim != 2 or weights.dtype not in (dtypes.FLOAT32, dtypes.FLOAT16):
         return None
     if bias.shape not in ((weights.shape[1],), (1, weights.shape[1])):
         return None
-    return editor.add("Gemm", x, product.inputs[1], node.inputs[1 if node.inputs[0] is parts[0] else 0])
+    return editor.add("Gemm", x, product.inputs[1], parts.constant)
 
 
 @rule("Clip", "Relu")
 def merge_relu(node: Node, editor: Editor) -> Replacement:
     """A Relu is idle before another, or before a Clip at or above zero."""
-    relu = editor.producer(node.inputs[0], "Relu")
+    relu = editor.source(node, "Relu")
     lowest = 0 if node.op == "Relu" else parameter(node, "min", 1)
     if relu is None or not isinstance(lowest, int | float) or not lowest >= 0:
         return None

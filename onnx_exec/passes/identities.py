@@ -34,7 +34,7 @@ def drop_neutral_arithmetic(node: Node, editor: Editor) -> Replacement:
     """Adding a single 0, or multiplying by a single 1, where that cannot raise the rank."""
     if not (parts := split_constant(node)):
         return None
-    x, number = parts
+    x, _, number = parts
     neutral = number.size == 1 and number.item() == NEUTRAL[node.op]
     return x if neutral and number.ndim <= len(x.shape or ()) else None
 

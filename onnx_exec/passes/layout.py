@@ -12,9 +12,9 @@ import numpy as np
 
 from onnx_exec.ir import families
 from onnx_exec.ir.graph import Graph, Node, Value
-from onnx_exec.passes.reordering import Reordering, inverse, reordering
+from onnx_exec.passes.reordering import Reordering, reordering
 from onnx_exec.passes.rewriting import Editor, Replacement, Rule, required, rewrite
-from onnx_exec.passes.transposes import cancel_transposes, permutation
+from onnx_exec.passes.transposes import cancel_transposes, inverse, keeps_order, permutation
 
 # Between equal counts, the order wins that spares the convolutions their Transposes.
 _BESIDE_CONVOLUTION = 1 / 1024
@@ -51,13 +51,6 @@ def regions(graph: Graph) -> list[Region]:
                 pending += [other for value in found[node].turning(node) for other in touching.pop(value, ())]
         result.append(region)
     return result
-
-
-def _keeps_order(shape: Sequence[Any] | None, perm: Sequence[int]) -> bool:
-    """Whether a transposition moves only axes of size 1, so that it costs nothing."""
-    padded = [1] * (len(perm) - len(shape or ())) + list(shape or ())
-    moved = [axis for axis in perm if padded[axis] != 1]
-    return moved == sorted(moved)
 
 
 class _Planner:
@@ -103,7 +96,7 @@ class _Planner:
                 cost += is_shared
                 continue
             cancels = old == inverse(perm)
-            cost += not (cancels or _keeps_order(value.shape, perm))
+            cost += not (cancels or keeps_order(value.shape, perm))
             if node and old:
                 cost -= (not is_shared) + cancels * self._bonus([self._producers.get(required(node))])
         for node, how in region.items():
@@ -120,7 +113,7 @@ class _Planner:
         cancelled = [node for node in readers if self._perm(node) == perm]
         needed = value in self._graph.outputs or not all(map(self._perm, readers))
         saved = sum(1 + self._bonus(self._consumers[node.output]) for node in cancelled)
-        return (needed and not _keeps_order(value.shape, perm)) - saved
+        return (needed and not keeps_order(value.shape, perm)) - saved
 
     def _leads_back(self, node: Node, region: Region) -> bool:
         """Whether the node is a Transpose from the region into the region, which no order removes."""

@@ -54,13 +54,12 @@ class _Narrower:
         self._dtype, self._opset = dtype, opset
         self._policy = precision.choose(graph, dtype)
         self._too_large = self._policy.oversized | set(overflowing)
-        self._producers = {value: node for inner in graph.walk() for value, node in inner.producers().items()}
+        self._producers = {value: node for node in graph.all_nodes() for value in node.writes()}
         # The values that were float32 and are narrow now.
         self._narrowed: set[Value] = set()
         self._narrow_constants: dict[Value, Value] = {}
-        nodes = precision.nodes_in_order(graph)
         # These are stored narrow even for the nodes that compute in float32.
-        self._weights = {weight for node in nodes for weight in self._weights_of(node)}
+        self._weights = {weight for node in graph.all_nodes() for weight in self._weights_of(node)}
 
     def retype(self, value: Value) -> None:
         value.dtype = self._dtype
@@ -130,11 +129,8 @@ class _Narrower:
         schema = defs.get_schema(node.op, node.opset)
         main = schema.outputs[0].type_str
         # RMSNormalization has one type parameter for its data and another for its result.
-        inputs = {
-            n
-            for n in range(len(node.inputs))
-            if _formal(schema.inputs, n) in (main, schema.inputs[0].type_str)
-        }
+        data_types = main, schema.inputs[0].type_str
+        inputs = {n for n in range(len(node.inputs)) if _formal(schema.inputs, n) in data_types}
         outputs = [v for n, v in enumerate(node.outputs) if v and _formal(schema.outputs, n) == main]
         values = [value for position in inputs if (value := node.inputs[position])]
         allowed = "tensor(float16)" in schema.outputs[0].types and all(map(self._can_narrow, values))

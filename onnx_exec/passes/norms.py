@@ -9,8 +9,8 @@ from onnx_exec.passes.rewriting import (
     Editor,
     Replacement,
     constant,
+    integers,
     operand,
-    parameter,
     required,
     rule,
     split_constant,
@@ -20,7 +20,7 @@ from onnx_exec.passes.rewriting import (
 def _mean_of(value: Value | None, editor: Editor) -> tuple[Value, int] | None:
     """The `x` of a mean over the last axes, and the first of those, counted from the end."""
     mean = editor.producer(value, "ReduceMean")
-    axes = parameter(mean, "axes", 1) if mean else None
+    axes = integers(mean, "axes", 1) if mean else None
     if mean is None or not axes or not mean.attrs.get("keepdims", 1) or not (shape := required(mean).shape):
         return None
     trailing = sorted(axis % len(shape) - len(shape) for axis in axes) == list(range(-len(axes), 0))
@@ -29,11 +29,9 @@ def _mean_of(value: Value | None, editor: Editor) -> tuple[Value, int] | None:
 
 def _root_mean_square(value: Value | None, editor: Editor) -> tuple[Value, int, float] | None:
     """The `x`, the axis and the epsilon of `value = sqrt(mean(x * x) + epsilon)`."""
-    root = editor.producer(value, "Sqrt")
-    total = editor.producer(root.inputs[0], "Add") if root else None
-    parts = split_constant(total) if total else None
-    found = _mean_of(parts[0], editor) if parts else None
-    if parts is None or found is None or (epsilon := scalar(Value.constant(parts[1]), parts[0])) is None:
+    parts = split_constant(editor.source(editor.producer(value, "Sqrt"), "Add"))
+    found = _mean_of(parts.variable, editor) if parts else None
+    if parts is None or found is None or (epsilon := scalar(parts.constant, parts.variable)) is None:
         return None
     squares, axis = found
     product = editor.producer(squares, "Mul")
@@ -46,7 +44,7 @@ def _quotient(node: Node, editor: Editor) -> tuple[Value | None, Value | None] |
     """The two sides of `a / b`, or of `a * (1 / b)`."""
     if node.op == "Div":
         return node.inputs[0], node.inputs[1]
-    inverse = editor.producer(node.inputs[1], "Reciprocal")
+    inverse = editor.source(node, "Reciprocal", position=1)
     return (node.inputs[0], inverse.inputs[0]) if inverse else None
 
 
@@ -71,16 +69,15 @@ def recover_norm(node: Node, editor: Editor) -> Replacement:
 @rule("Mul", "Add")
 def absorb_affine(node: Node, editor: Editor) -> Replacement:
     parts = split_constant(node)
-    norm = editor.private(parts[0], "LayerNormalization", "RMSNormalization") if parts else None
-    scale = constant(norm, 1) if norm else None
+    norm = editor.private(parts.variable, "LayerNormalization", "RMSNormalization") if parts else None
+    scale = constant(norm, 1)
     if parts is None or norm is None or scale is None or len(norm.outputs) > 1 or operand(norm, 2):
         return None
-    numbers, other = parts[1], node.inputs[1 if node.inputs[0] is parts[0] else 0]
-    if numbers.shape != scale.shape or numbers.dtype != scale.dtype:
+    if parts.numbers.shape != scale.shape or parts.numbers.dtype != scale.dtype:
         return None
     if node.op == "Mul":
-        return editor.copy(norm, norm.inputs[0], other) if (scale == 1).all() else None
-    return editor.copy(norm, *norm.inputs[:2], other) if norm.op == "LayerNormalization" else None
+        return editor.copy(norm, norm.inputs[0], parts.constant) if (scale == 1).all() else None
+    return editor.copy(norm, *norm.inputs[:2], parts.constant) if norm.op == "LayerNormalization" else None
 
 
 RULES = (recover_norm, absorb_affine)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from onnx_exec.ir.graph import Node
-from onnx_exec.passes.rewriting import Editor, Replacement, constant, operand, parameter, rule
+from onnx_exec.passes.rewriting import Editor, Replacement, constant, integers, operand, rule
 
 
 def pad_amounts(pad: Node, rank: int) -> np.ndarray | None:
     """What a Pad node adds before (row 0) and after (row 1) each axis, if that is constant."""
-    pads, axes = parameter(pad, "pads", 1), parameter(pad, "axes", 3, list(range(rank)))
+    pads, axes = integers(pad, "pads", 1), integers(pad, "axes", 3, range(rank))
     if pads is None or axes is None or len(pads) != 2 * len(axes) or not all(-rank <= a < rank for a in axes):
         return None
     amounts = np.zeros((2, rank), np.int64)
@@ -23,7 +23,7 @@ def _pads_with_zeros(pad: Node) -> bool:
 
 @rule("Conv")
 def fold_pad(node: Node, editor: Editor) -> Replacement:
-    pad, weights = editor.producer(node.inputs[0], "Pad"), constant(node, 1)
+    pad, weights = editor.source(node, "Pad"), constant(node, 1)
     if pad is None or weights is None or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return None
     amounts = pad_amounts(pad, weights.ndim)

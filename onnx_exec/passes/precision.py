@@ -52,7 +52,7 @@ def mark_storage(graph: Graph, dtype: np.dtype) -> None:
 
 
 def choose(graph: Graph, dtype: np.dtype) -> Policy:
-    nodes = nodes_in_order(graph)
+    nodes = list(graph.all_nodes())
     producers = {value: node for node in nodes for value in node.writes()}
     signals = _signals(graph, nodes)
     angles = _feeding([required(node) for node in nodes if node.op in _ANGLES], producers)
@@ -83,20 +83,11 @@ def choose(graph: Graph, dtype: np.dtype) -> Policy:
     return Policy(narrow, products, weighted, followers, oversized)
 
 
-def nodes_in_order(graph: Graph) -> list[Node]:
-    """The nodes of a graph and its subgraphs, each after those that it reads from."""
-    nodes = []
-    for node in graph.nodes:
-        for subgraph in node.subgraphs():
-            nodes += nodes_in_order(subgraph)
-        nodes.append(node)
-    return nodes
-
-
 def product_operands(node: Node) -> list[Value]:
     """The matrices that the node multiplies, if it is a product."""
-    count = 0 if node.domain else 3 if node.op == "Attention" else 2 if node.op in families.PRODUCTS else 0
-    return [value for value in node.inputs[:count] if value]
+    if node.domain or not (node.op in families.PRODUCTS or node.op == "Attention"):
+        return []
+    return [value for value in node.inputs[: 3 if node.op == "Attention" else 2] if value]
 
 
 def viewed(value: Value, producers: dict[Value, Node]) -> Value:
@@ -131,9 +122,8 @@ def _deciding_steps(nodes: list[Node]) -> set[Node]:
     reaching: set[Value] = set()
     found = set()
     for node in reversed(nodes):
-        if node.op in _STEPPED or (
-            node.op not in ("Shape", "Size") and not reaching.isdisjoint(node.writes())
-        ):
+        passes_values_on = node.op not in ("Shape", "Size") and not reaching.isdisjoint(node.writes())
+        if passes_values_on or node.op in _STEPPED:
             reaching.update(node.reads())
             found.add(node)
     return found
@@ -173,13 +163,13 @@ def _sensitive(graph: Graph, nodes: list[Node], producers: dict[Value, Node]) ->
 def _statistics_fit(norm: Node, dtype: np.dtype) -> bool:
     """Whether the input of a BatchNorm fits, going by the mean and variance that it recorded."""
     mean, variance = constant(norm, 3), constant(norm, 4)
-    return (
-        mean is None or variance is None or (_fits(mean, dtype) and _fits(64 * abs(variance) ** 0.5, dtype))
-    )
+    if mean is None or variance is None:
+        return True
+    return _fits(mean, dtype) and _fits(64 * abs(variance) ** 0.5, dtype)
 
 
-def _is_modest(numbers: np.ndarray) -> bool:
-    if not dtypes.is_float(numbers.dtype):
+def _is_modest(numbers: np.ndarray | None) -> bool:
+    if numbers is None or not dtypes.is_float(numbers.dtype):
         return False
     largest = float(abs(numbers).max(initial=0))
     return largest == 0 or SMALLEST_CONSTANT <= largest <= LARGEST_CONSTANT
@@ -197,7 +187,7 @@ def _stays_modest(node: Node, narrow: set[Value], producers: dict[Value, Node]) 
         numbers = node.inputs[1:] if node.op == "Clip" else [operand(node, 2)]
         spelled = [np.array(node.attrs[name]) for name in ("min", "max", "value") if name in node.attrs]
         arrays = [*spelled, *(value.const for value in numbers if value)]
-        return node.inputs[0] in narrow and all(array is not None and _is_modest(array) for array in arrays)
+        return node.inputs[0] in narrow and all(map(_is_modest, arrays))
     if node.op in _FOLLOWING:
         return node.inputs[0] in narrow
     if node.op == "Mul" and node.inputs[0] is node.inputs[1]:
@@ -210,4 +200,4 @@ def _stays_modest(node: Node, narrow: set[Value], producers: dict[Value, Node]) 
     if node.op not in families.ARITHMETIC and node.op != "Concat":
         return False
     others = (viewed(value, producers).const for value in node.inputs if value and value not in narrow)
-    return all(array is not None and _is_modest(array) for array in others)
+    return all(map(_is_modest, others))

@@ -9,14 +9,12 @@ import numpy as np
 from onnx_exec.ir import families
 from onnx_exec.ir.graph import Node, Value
 from onnx_exec.passes.padding import pad_amounts
-from onnx_exec.passes.rewriting import constant, operand, parameter, required
+from onnx_exec.passes.rewriting import constant, integers, operand, required
 
 # New inputs by position, and new attributes by name.
 Changes = dict[int | str, Any]
-
-
-def inverse(perm: Sequence[int]) -> list[int]:
-    return sorted(range(len(perm)), key=perm.__getitem__)
+# The changes that a transposition calls for.
+Changer = Callable[[list[int]], Changes]
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Reordering:
     rank: int
     # The positions of the inputs that are transposed, each with its own rank.
     operands: dict[int, int]
-    changes: Callable[[list[int]], Changes]
+    changes: Changer
     # The axes that the result lacks.
     dropped: frozenset[int] = frozenset()
     # The one transposition that the node takes, if it does not take all.
@@ -82,7 +80,7 @@ def _setting(node: Node, name: str, position: int, since: int, numbers: Any) -> 
     return {position: numbers} if node.opset >= since else {name: numbers.tolist()}
 
 
-def _changes(node: Node, rank: int) -> Callable[[list[int]], Changes] | None:
+def _changes(node: Node, rank: int) -> Changer | None:
     if node.op in families.UNARY or node.op in families.BROADCASTING or node.op in ("Clip", "PRelu"):
         return lambda perm: {}
     if node.op in ("QuantizeLinear", "DequantizeLinear"):
@@ -94,13 +92,8 @@ def _changes(node: Node, rank: int) -> Callable[[list[int]], Changes] | None:
         return _axis(node, default=0)
     if node.op in ("Softmax", "LogSoftmax", "Hardmax") and node.opset >= 13:
         return _axis(node, default=-1)
-    if node.op == "Slice" and (starts := parameter(node, "starts", 1)) is not None:
-        axes = parameter(node, "axes", 3, range(len(starts)))
-        index_type = required(node, 1).dtype if node.opset >= 10 else None
-        if axes is not None:
-            return lambda perm: (
-                {3: np.array(_moved(axes, perm), index_type)} if index_type else {"axes": _moved(axes, perm)}
-            )
+    if node.op == "Slice":
+        return _slice(node)
     if node.op == "Pad" and (amounts := pad_amounts(node, rank)) is not None:
         no_axes: Changes = {3: None} if operand(node, 3) else {}
         return lambda perm: _setting(node, "pads", 1, 11, amounts[:, perm].ravel()) | no_axes
@@ -109,11 +102,20 @@ def _changes(node: Node, rank: int) -> Callable[[list[int]], Changes] | None:
     return _resize(node, rank) if node.op == "Resize" and node.opset >= 11 else None
 
 
-def _axis(node: Node, default: int) -> Callable[[list[int]], Changes]:
+def _axis(node: Node, default: int) -> Changer:
     return lambda perm: {"axis": _moved([node.attrs.get("axis", default)], perm)[0]}
 
 
-def _resize(node: Node, rank: int) -> Callable[[list[int]], Changes] | None:
+def _slice(node: Node) -> Changer | None:
+    starts = integers(node, "starts", 1)
+    if starts is None or (axes := integers(node, "axes", 3, range(len(starts)))) is None:
+        return None
+    if node.opset < 10:
+        return lambda perm: {"axes": _moved(axes, perm)}
+    return lambda perm: {3: np.array(_moved(axes, perm), required(node, 1).dtype)}
+
+
+def _resize(node: Node, rank: int) -> Changer | None:
     if "axes" in node.attrs:
         return lambda perm: {"axes": _moved(node.attrs["axes"], perm)}
     given = {position: constant(node, position) for position in (1, 2, 3) if operand(node, position)}
@@ -129,17 +131,14 @@ def _resize(node: Node, rank: int) -> Callable[[list[int]], Changes] | None:
 
 def _reduction(node: Node, rank: int) -> Reordering | None:
     single = node.op in ("ArgMax", "ArgMin")
-    axes = [node.attrs.get("axis", 0)] if single else parameter(node, "axes", 1)
+    axes = [node.attrs.get("axis", 0)] if single else integers(node, "axes", 1)
     if not axes:
         return None
 
     def changes(perm: list[int]) -> Changes:
         moved = sorted(_moved(axes, perm))
-        return (
-            {"axis": moved[0]}
-            if single
-            else _setting(node, "axes", 1, 13 if node.op == "ReduceSum" else 18, moved)
-        )
+        since = 13 if node.op == "ReduceSum" else 18
+        return {"axis": moved[0]} if single else _setting(node, "axes", 1, since, moved)
 
     dropped = frozenset(() if node.attrs.get("keepdims", 1) else (axis % rank for axis in axes))
     return Reordering(rank, {0: rank}, changes, dropped)

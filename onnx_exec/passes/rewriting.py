@@ -7,9 +7,9 @@ to the rules in their turn, so one sweep in linear time follows a chain of rewri
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -66,14 +66,18 @@ class Editor:
         """Like `producer`, but only if the value has a single use."""
         return self.producer(value, *operators) if self.uses[value] == 1 else None
 
+    def source(self, node: Node | None, *operators: str, position: int = 0) -> Node | None:
+        """The `producer` of an input. It takes None, so that a pattern can be followed back in one go."""
+        return node and self.producer(node.inputs[position], *operators)
+
     def sees(self, value: Value) -> bool:
         """Whether a node here may read the value, which an earlier node wrote."""
         return any(value in producers for producers in (self._producers, *self._outer_producers))
 
     def add(self, op: str, *inputs: Any, **attrs: Any) -> Value:
         """The output of a new standard node. Inputs that are not values become constants."""
-        node = Node(op, as_values(inputs), [Value()], attrs, opset=self._shown[-1].opset)
-        return self.insert(node)[0]
+        node = Node(op, _as_values(inputs), [Value()], attrs, opset=self._shown[-1].opset)
+        return self._insert(node)[0]
 
     def add_with_axes(self, op: str, x: Value, axes: list[int]) -> Value:
         """A Squeeze or an Unsqueeze, whose axes were an attribute before opset 13."""
@@ -84,11 +88,9 @@ class Editor:
         """The outputs of a node like this one, with other inputs and some other attributes."""
         outputs = [value and Value() for value in node.outputs]
         changed = {name: attr for name, attr in (node.attrs | attrs).items() if attr is not None}
-        return self.insert(
-            Node(node.op, as_values(inputs), outputs, changed, node.domain, node.opset, node.name, node.body)
-        )
+        return self._insert(replace(node, inputs=_as_values(inputs), outputs=outputs, attrs=changed))
 
-    def insert(self, node: Node) -> list[Value]:
+    def _insert(self, node: Node) -> list[Value]:
         """Put a node before the one being shown, and return what its outputs have become."""
         self.uses.update(node.inputs)
         self._visit(node)
@@ -156,7 +158,7 @@ class Editor:
                     gone.append(source)
 
 
-def as_values(items: Sequence[Any]) -> list[Value | None]:
+def _as_values(items: Sequence[Any]) -> list[Value | None]:
     return [item if item is None or isinstance(item, Value) else Value.constant(item) for item in items]
 
 
@@ -171,8 +173,8 @@ def required(node: Node, position: int = 0) -> Value:
     return value
 
 
-def constant(node: Node, position: int) -> np.ndarray | None:
-    value = operand(node, position)
+def constant(node: Node | None, position: int) -> np.ndarray | None:
+    value = None if node is None else operand(node, position)
     return None if value is None else value.const
 
 
@@ -187,11 +189,25 @@ def parameter(node: Node, name: str, position: int, default: Any = None) -> Any:
     return None if value.const is None else value.const.tolist()
 
 
-def split_constant(node: Node) -> tuple[Value, np.ndarray] | None:
-    """The variable and the constant of `x op c`, or of `c op x` where the order does not matter."""
-    if node.attrs or len(node.inputs) != 2:  # Attributes mean the broadcasting of opsets before 7.
+def integers(node: Node, name: str, position: int, default: Sequence[int] | None = None) -> list[int] | None:
+    """A `parameter` that is a list, which files sometimes give as a scalar."""
+    given = parameter(node, name, position, default)
+    return None if given is None else np.ravel(given).tolist()
+
+
+class Operands(NamedTuple):
+    variable: Value
+    constant: Value
+    # The constant's elements.
+    numbers: np.ndarray
+
+
+def split_constant(node: Node | None) -> Operands | None:
+    """The two sides of `x op c`, or of `c op x` where the order does not matter."""
+    # Attributes mean the broadcasting of opsets before 7.
+    if node is None or node.attrs or len(node.inputs) != 2:
         return None
     left, right = required(node, 0), required(node, 1)
-    if right.const is not None:
-        return left, right.const
-    return (right, left.const) if left.const is not None and node.op in ("Add", "Mul") else None
+    if right.const is None and node.op in ("Add", "Mul"):
+        left, right = right, left
+    return None if right.const is None else Operands(left, right, right.const)

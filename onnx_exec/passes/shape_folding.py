@@ -9,7 +9,8 @@ from onnx_exec.interpreter.infer import Facts, infer, known_elements
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.shapes import Shape
 from onnx_exec.ir.sizes import same, same_shape
-from onnx_exec.passes.rewriting import Editor, Replacement, Rule, operand, parameter, required, rewrite
+from onnx_exec.passes.rewriting import Editor, Replacement, Rule, integers, operand, required, rewrite
+from onnx_exec.passes.transposes import keeps_order, permutation
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -73,10 +74,10 @@ class _Folder:
         if before is None or after is None or len(node.outputs) > 1 or not same_shape(before, after):
             return None
         if node.op == "Slice":
-            steps = parameter(node, "steps", 4, [])
+            steps = integers(node, "steps", 4, [])
             return required(node) if steps is not None and all(step > 0 for step in steps) else None
         if node.op == "Pad":
-            pads = parameter(node, "pads", 1)
+            pads = integers(node, "pads", 1)
             return required(node) if pads is not None and not any(pads) else None
         return required(node)
 
@@ -94,7 +95,7 @@ class _Folder:
         softmax = editor.private(node.inputs[0], "Softmax", "LogSoftmax")
         if softmax is None or softmax.attrs.get("axis", -1) not in (-1, 1) or node.opset < 13:
             return None
-        flatten = editor.producer(softmax.inputs[0], "Flatten")
+        flatten = editor.source(softmax, "Flatten")
         before, after = self._shape(flatten.inputs[0] if flatten else None), self._shape(node.output)
         if flatten is None or not before or not after or not same_shape(before, after):
             return None
@@ -109,7 +110,7 @@ class _Folder:
         target = operand(node, 1) if node.op == "Reshape" else None
         elements = known_elements(self._facts.get(target, target.const)) if target else None
         inferred = next((axis for axis, size in enumerate(elements or ()) if same(size, -1)), None)
-        before = editor.producer(node.inputs[0], *RESHAPES)
+        before = editor.source(node, *RESHAPES)
         if before and (result := self._reshape(required(before), shape, inferred, editor)):
             return result
         if target and target.const is None:
@@ -118,13 +119,10 @@ class _Folder:
 
     def merge_into_reshape(self, node: Node, editor: Editor) -> Replacement:
         """A Transpose that moves only axes of size 1 is a Reshape."""
-        before, after, perm = self._shape(node.inputs[0]), self._shape(node.output), node.attrs.get("perm")
-        if before is None or after is None or perm is None or node.opset < 5:
+        before, after, perm = self._shape(node.inputs[0]), self._shape(node.output), permutation(node)
+        if before is None or after is None or perm is None or len(perm) != len(before) or node.opset < 5:
             return None
-        if sorted(perm) != list(range(len(before))):
-            return None
-        moved = [axis for axis in perm if not same(before[axis], 1)]
-        return self._reshape(required(node), after, None, editor) if moved == sorted(moved) else None
+        return self._reshape(required(node), after, None, editor) if keeps_order(before, perm) else None
 
     def _reshape(self, x: Value, shape: Shape, inferred: int | None, editor: Editor) -> Value | None:
         source = self._shape(x)

@@ -21,14 +21,14 @@ def _sweep(*rules: Rule) -> Pass:
 
 
 def _merge_duplicates(graph: Graph) -> bool:
-    before = count_nodes(graph)
+    before = list(graph.all_nodes())
     merge_duplicates(graph)
-    return count_nodes(graph) < before
+    return list(graph.all_nodes()) != before
 
 
 def _push_transposes(graph: Graph) -> bool:
     """Inference notes the ranks that pushing needs. It is slow, and values keep what it noted before."""
-    nodes = [node for inner in graph.walk() for node in inner.nodes]
+    nodes = list(graph.all_nodes())
     lacks_ranks = any(value.shape is None for node in nodes for value in node.writes())
     if lacks_ranks and any(node.op == "Transpose" for node in nodes):
         infer(graph)
@@ -47,10 +47,6 @@ PASSES: dict[str, Pass] = {
     "recover fused operators": _sweep(*fusions.RULES, *norms.RULES, softmax.recover_softmax),
     "recover attention": _sweep(attention.recover_attention),
 }
-
-
-def count_nodes(graph: Graph) -> int:
-    return sum(len(inner.nodes) for inner in graph.walk())
 
 
 def simplify(graph: Graph) -> None:

@@ -13,9 +13,9 @@ def _axis(reduction: Node | None) -> int | None:
 def _logits(total: Value | None, editor: Editor) -> tuple[Node, Node, int] | None:
     """The Sub, the Exp and the axis of `total = sum(exp(x - max(x)))`."""
     summed = editor.producer(total, "ReduceSum")
-    exp = summed and editor.producer(summed.inputs[0], "Exp")
-    shifted = exp and editor.producer(exp.inputs[0], "Sub")
-    peak = shifted and editor.producer(shifted.inputs[1], "ReduceMax")
+    exp = editor.source(summed, "Exp")
+    shifted = editor.source(exp, "Sub")
+    peak = editor.source(shifted, "ReduceMax", position=1)
     if not (exp and shifted and peak) or peak.inputs[0] is not shifted.inputs[0]:
         return None
     axis = _axis(summed)
@@ -28,7 +28,7 @@ def _logits(total: Value | None, editor: Editor) -> tuple[Node, Node, int] | Non
 @rule("Sub")
 def recover_log_softmax(node: Node, editor: Editor) -> Replacement:
     """The operator keeps results near zero exact, which the spelled-out form does not."""
-    log = editor.producer(node.inputs[1], "Log")
+    log = editor.source(node, "Log", position=1)
     found = log and _logits(log.inputs[0], editor)
     if not found or found[0].output is not node.inputs[0]:
         return None

@@ -1,8 +1,11 @@
 """Transposes that a neighbour absorbs: another Transpose, or the weights of a product."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from onnx_exec.ir.graph import Node, Value
+from onnx_exec.ir.sizes import same
 from onnx_exec.passes.rewriting import Editor, Replacement, constant, required, rule
 
 
@@ -13,13 +16,24 @@ def permutation(transpose: Node) -> list[int] | None:
     return list(perm) if perm is not None and sorted(perm) == list(range(len(perm))) else None
 
 
+def inverse(perm: Sequence[int]) -> list[int]:
+    return sorted(range(len(perm)), key=perm.__getitem__)
+
+
+def keeps_order(shape: Sequence[Any] | None, perm: Sequence[int]) -> bool:
+    """Whether a transposition moves only axes of size 1, so that it costs nothing."""
+    padded = [1] * (len(perm) - len(shape or ())) + list(shape or ())
+    moved = [axis for axis in perm if not same(padded[axis], 1)]
+    return moved == sorted(moved)
+
+
 @rule("Transpose")
 def cancel_transposes(node: Node, editor: Editor) -> Replacement:
     if (outer := permutation(node)) is None:
         return None
     if outer == sorted(outer):
         return required(node)
-    before = editor.producer(node.inputs[0], "Transpose")
+    before = editor.source(node, "Transpose")
     if before is None or (inner := permutation(before)) is None or len(inner) != len(outer):
         return None
     return editor.add("Transpose", before.inputs[0], perm=[inner[axis] for axis in outer])
@@ -35,12 +49,8 @@ def reorder_weights(node: Node, editor: Editor) -> Replacement:
         return None
     extents = [size for size in (transpose.output.shape or ())[1:] if isinstance(size, int)]
     rows = weights.T if node.attrs.get("transB") else weights
-    if (
-        perm[0]
-        or len(extents) != len(perm) - 1
-        or math.prod(extents) != len(rows)
-        or node.attrs.get("transA")
-    ):
+    keeps_batch = perm[0] == 0 and len(extents) == len(perm) - 1 and math.prod(extents) == len(rows)
+    if not keeps_batch or not rows.size or node.attrs.get("transA"):
         return None
     if len(flat.output.shape or ()) != 2 or editor.uses[node.inputs[1]] > 1:
         return None
@@ -53,8 +63,8 @@ def reorder_weights(node: Node, editor: Editor) -> Replacement:
 @rule("Gemm")
 def transpose_within_gemm(node: Node, editor: Editor) -> Replacement:
     for position, flag in enumerate(("transA", "transB")):
-        transpose = editor.producer(node.inputs[position], "Transpose")
+        transpose = editor.source(node, "Transpose", position=position)
         if transpose and permutation(transpose) == [1, 0]:
             inputs = [*node.inputs[:position], transpose.inputs[0], *node.inputs[position + 1 :]]
-            return editor.copy(node, *inputs, **{flag: 1 - node.attrs.get(flag, 0)})
+            return editor.copy(node, *inputs, **{flag: int(not node.attrs.get(flag))})
     return None

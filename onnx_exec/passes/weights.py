@@ -12,15 +12,9 @@ from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.passes.constants import SPARE_BYTES, evaluate
 
 
-def constants_of(graph: Graph) -> list[tuple[Value, np.ndarray]]:
-    """Each constant that a node of the graph or its subgraphs reads, once."""
-    read = {value: None for inner in graph.walk() for node in inner.nodes for value in node.inputs if value}
-    return [(value, value.const) for value in read if value.const is not None]
-
-
 def merge_equal_weights(graph: Graph) -> bool:
     lookalikes: defaultdict[Hashable, list[tuple[Value, np.ndarray]]] = defaultdict(list)
-    for value, array in constants_of(graph):
+    for value, array in graph.constants().items():
         if array.nbytes > COMPARED_BYTES and array.dtype != dtypes.STRING:
             # A sample of the elements tells most weights apart without reading them.
             sample = array.flat[:: array.size // 64 + 1]
@@ -38,11 +32,11 @@ def merge_equal_weights(graph: Graph) -> bool:
 def fold_sliced_weights(graph: Graph) -> bool:
     """Weights that are only ever cut into pieces are stored as the pieces, if those are no larger."""
     readers: defaultdict[Value | None, list[Node]] = defaultdict(list)
-    for node in (node for inner in graph.walk() for node in inner.nodes):
+    for node in graph.all_nodes():
         for value in node.inputs:
             readers[value].append(node)
     pieces = {}
-    for value, array in constants_of(graph):
+    for value, array in graph.constants().items():
         if array.nbytes > SPARE_BYTES and all(node.op in ("Slice", "Gather") for node in readers[value]):
             results = {node.output: evaluate(node) for node in readers[value]}
             known = {output: result[0] for output, result in results.items() if result}

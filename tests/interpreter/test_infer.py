@@ -33,3 +33,13 @@ def test_branches_give_what_they_have_in_common():
     body = """y = If(c) <then_branch = t () => (a) { a = Neg(x) },
                          else_branch = e () => (b) { b = Concat<axis = 1>(x, x) }>"""
     assert inferred("float[n, 2] x, bool c", body) == ("float32", ("n", None))
+
+
+@pytest.mark.parametrize(
+    ("opset", "x", "shape"), [(13, "x", (None, None)), (29, "x", None), (29, "z", (None,) * 3)]
+)
+def test_a_gemm_gives_a_matrix_only_before_opset_29(opset, x, shape):
+    text = f"g (float[] x, float[n, m, 3] z, float[k, 4] c) => (y) {{ y = Gemm({x}, w, c) }}"
+    graph = load_model(parse(text, opset, w=normal(3, 4))).graph
+    infer(graph)
+    assert graph.outputs[0].shape == shape

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from graphs import normal, parse
-from rewrites import counted, simplified
+from rewrites import counted, operators, simplified
+
+import onnx_exec
 
 LAST, FIRST = "Transpose<perm = [0, 2, 3, 1]>", "Transpose<perm = [0, 3, 1, 2]>"
 WEIGHTS = {
@@ -106,3 +108,9 @@ def test_transposes_round_a_pooled_gate_leave_no_reshapes():
         pooled = GlobalAveragePool(x)  p = {LAST}(pooled)  gate = Sigmoid(p)
         a = {LAST}(x)  b = Mul(a, gate)  y = {FIRST}(b) }}"""
     assert simplified(parse(text)) == counted("GlobalAveragePool Sigmoid Mul")
+
+
+def test_an_axis_given_as_a_scalar():
+    text = f"""g (float[2, 4, 5, 6] x) => (float[2, 1, 5, 6] y) {{
+        a = {LAST}(x) b = ReduceSum(a, c) y = {FIRST}(b) }}"""
+    assert operators(onnx_exec.convert(parse(text, c=3)).graph) == counted("ReduceSum")

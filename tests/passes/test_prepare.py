@@ -77,3 +77,10 @@ def test_random_numbers_and_failing_nodes_are_not_folded():
     graph = load_model(parse(text, c=normal(3), far=np.array(9))).graph
     prepare(graph)
     assert [node.op for node in graph.nodes] == ["RandomUniformLike", "Gather"]
+
+
+def test_batch_norm_does_not_fold_into_a_gemm_whose_channels_are_not_last():
+    text = f"g (float[2, 4, 4] x) => (y) {{ a = Gemm(x, matrix) y = {NORM} }}"
+    graph, feeds = load_model(parse(text, 29, **WEIGHTS)).graph, {"x": normal(2, 4, 4)}
+    prepare(graph)
+    assert_same(Trial(graph).run(feeds), reference(parse(text.replace("Gemm", "MatMul"), **WEIGHTS), feeds))

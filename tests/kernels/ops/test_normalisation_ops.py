@@ -1,6 +1,6 @@
 import numpy as np
 from graphs import normal
-from node_lists import check_nodes
+from node_lists import check_nodes, run_nodes
 
 
 def test_normalisations(device):
@@ -33,3 +33,8 @@ def test_float16_statistics_are_float32(device):
     want = [x / np.float16(1000), np.zeros((1, 1), np.float32), np.full((1, 1), 1e-3, np.float32)]
     nodes = "y, mean, inverse = LayerNormalization(x, ones)"
     check_nodes(nodes, {"x": x}, device, want, ones=np.ones(2, np.float16))
+
+
+def test_lrn_of_an_empty_batch():
+    (y,) = run_nodes("y = LRN<size=3>(x)", {"x": normal(0, 4, 3, 3)})
+    assert y.shape == (0, 4, 3, 3)

@@ -60,3 +60,10 @@ def test_an_empty_result_needs_no_filter(device):
 )
 def test_refusals(nodes, message):
     assert_refused(message, nodes, {"x": normal(4)}, negative=floats(-1), twice=floats(2))
+
+
+def test_nearest_sees_a_tie_that_float32_misses(device):
+    nodes = """y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="round_prefer_ceil">
+        (x, "", "", sizes)"""
+    want = floats(0, 1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 9)  # Element 3 lies at 2.5, and 3 / 1.2f just below.
+    check_nodes(nodes, {"x": floats(*range(10))}, device, [want], sizes=ints(12))
