@@ -1,11 +1,7 @@
-"""From our graph to an ONNX ModelProto, or to files."""
+"""From our graph to an ONNX ModelProto."""
 
-import os
-import tempfile
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,78 +10,18 @@ from onnx import AttributeProto, helper, numpy_helper
 from onnx_exec.converters.onnx_schemas import attribute_schemas, check_against_schema, find_schema
 from onnx_exec.converters.onnx_values import type_proto
 from onnx_exec.errors import ConversionError, ModelError
-from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Graph, Model, Node, Value
 from onnx_exec.ir.names import UniqueNames
 from onnx_exec.kernels.ops.registry import lookup
 
-# Protobuf's limit is 2 GiB. The rest is room for the nodes.
-MAX_EMBEDDED_BYTES = 2_000_000_000
 # Shapes and axes stay in the model file, and in the subgraph that uses them, where other tools look.
 MAX_SMALL_BYTES = 1024
-DATA_ALIGNMENT = 4096
 
 MakeTensor = Callable[[np.ndarray, str], onnx.TensorProto]
 
 
-def export_model(model: Model) -> onnx.ModelProto:
-    return _Exporter(model, numpy_helper.from_array).proto
-
-
-def save_model(model: Model, path: str | os.PathLike[str], external_data: bool | None = None) -> None:
-    """Write `path`, with the weights in `path`.data if `external_data` says so or they exceed 2 GB.
-
-    Everything is written aside first, so a failure leaves earlier files as they were.
-    """
-    path = Path(path)
-    data_path = path.with_name(f"{path.name}.data")
-    too_large = sum(array.nbytes for array in model.graph.weights()) > MAX_EMBEDDED_BYTES
-    if too_large and external_data is False:
-        raise ConversionError("The weights exceed the 2 GB that one ONNX file holds. Use external data.")
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onnx-exec-") as folder:
-            new_model, new_data, old_data = (Path(folder, name) for name in ("model", "data", "old"))
-            with new_data.open("wb") as file:
-                external = partial(_write_external, file, data_path.name)
-                proto = _Exporter(
-                    model, external if external_data or too_large else numpy_helper.from_array
-                ).proto
-            new_model.write_bytes(proto.SerializeToString())
-            moves = [(new_model, path)]
-            if new_data.stat().st_size:
-                moves.insert(0, (new_data, data_path))
-                if data_path.is_file():
-                    moves.insert(0, (data_path, old_data))
-            _move_all_or_none(moves)
-    except OSError as error:
-        raise ConversionError(f"{path} cannot be written: {error.strerror}. Nothing was replaced.") from error
-
-
-def _move_all_or_none(moves: list[tuple[Path, Path]]) -> None:
-    done = []
-    try:
-        for source, target in moves:
-            os.replace(source, target)
-            done.append((source, target))
-    except BaseException:
-        for source, target in reversed(done):
-            os.replace(target, source)
-        raise
-
-
-def _write_external(file: BinaryIO, location: str, array: np.ndarray, name: str) -> onnx.TensorProto:
-    tensor = numpy_helper.from_array(array, name)
-    if array.nbytes <= MAX_SMALL_BYTES or array.dtype == dtypes.STRING:
-        return tensor
-    file.write(bytes(-file.tell() % DATA_ALIGNMENT))
-    fields = {"location": location, "offset": file.tell(), "length": file.write(tensor.raw_data)}
-    return onnx.TensorProto(
-        name=name,
-        dims=tensor.dims,
-        data_type=tensor.data_type,
-        data_location=onnx.TensorProto.EXTERNAL,
-        external_data=[{"key": key, "value": str(value)} for key, value in fields.items()],
-    )
+def export_model(model: Model, make_tensor: MakeTensor = numpy_helper.from_array) -> onnx.ModelProto:
+    return _Exporter(model, make_tensor).proto
 
 
 class _Exporter:

@@ -9,7 +9,7 @@ from typing import Any
 from onnx_exec.accuracy import relative_error
 from onnx_exec.converters import hub, sniff
 from onnx_exec.converters.load import load_model
-from onnx_exec.converters.onnx_export import save_model
+from onnx_exec.converters.save import save_model
 from onnx_exec.errors import DeviceError
 from onnx_exec.ir.cleanup import remove_dead
 from onnx_exec.ir.graph import Model, Node, Value

@@ -12,7 +12,7 @@ from onnx_exec.cli.display import print_json, print_table, printable, say
 from onnx_exec.conversion.pipeline import Conversion
 from onnx_exec.conversion.report import Report
 from onnx_exec.conversion.settings import Settings, preprocessing_edits
-from onnx_exec.converters.onnx_export import MAX_EMBEDDED_BYTES, save_model
+from onnx_exec.converters.save import MAX_EMBEDDED_BYTES, save_model
 from onnx_exec.errors import ConversionError
 
 Names = list[str] | None

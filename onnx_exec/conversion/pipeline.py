@@ -5,9 +5,10 @@ import numpy as np
 from onnx_exec.conversion import signature
 from onnx_exec.conversion.check import Check, Samples
 from onnx_exec.conversion.image_layout import set_layout
+from onnx_exec.conversion.opsets import at_opset
 from onnx_exec.conversion.report import Census, Report
 from onnx_exec.conversion.settings import BFLOAT16_OPSET, Settings
-from onnx_exec.conversion.skeleton import Skeleton, at_opset
+from onnx_exec.conversion.skeleton import Skeleton
 from onnx_exec.conversion.trial import name_random_nodes
 from onnx_exec.converters.load import ModelSource, load_model
 from onnx_exec.feeds import shape_fits

@@ -5,7 +5,6 @@ import onnx.inliner
 
 from onnx_exec.converters.onnx_export import MAX_SMALL_BYTES, export_model
 from onnx_exec.converters.onnx_import import import_onnx
-from onnx_exec.errors import ConversionError
 from onnx_exec.ir.graph import Model, Value
 from onnx_exec.ir.names import UniqueNames
 
@@ -50,30 +49,3 @@ class Skeleton:
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
             return " ".join(str(error).split())
         return None
-
-
-def at_opset(model: Model, opset: int) -> Model:
-    """The model at another version of the default domain, by ONNX's version converter.
-
-    Operators that the version lacks are spelled out, where the standard defines them as functions.
-    """
-    skeleton = Skeleton(model)
-    used = {node.op for node in model.graph.all_nodes() if not node.domain}
-    too_new = [("", op) for op in sorted(used) if not onnx.defs.has(op, opset)]
-    try:
-        proto = skeleton.proto
-        if too_new:
-            typed = onnx.shape_inference.infer_shapes(proto)
-            proto = onnx.inliner.inline_selected_functions(typed, too_new, inline_schema_functions=True)
-        converted = onnx.version_converter.convert_version(proto, opset)
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        reason = str(error).rpartition("failed: ")[2].strip(" .\n")
-        raise ConversionError(
-            f"The model cannot be taken from opset {model.opsets.get('')} to {opset}: {reason}. "
-            "Choose another opset, or export the model at this one."
-        ) from error
-    # The converter makes up names for the outputs' unknown sizes.
-    del converted.graph.output[:]
-    converted.graph.output.extend(skeleton.proto.graph.output)
-    skeleton.proto = converted
-    return skeleton.model()

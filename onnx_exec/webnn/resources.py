@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from onnx_exec.converters.onnx_export import export_model, save_model
+from onnx_exec.converters.onnx_export import export_model
+from onnx_exec.converters.save import save_model
 from onnx_exec.errors import InputError
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Model, Value

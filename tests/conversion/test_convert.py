@@ -157,26 +157,6 @@ def test_cutting():
     assert_same(reference(tail, {"hidden": hidden}), reference(network(), {"x": IMAGE}))
 
 
-def test_a_newer_opset_brings_its_fused_operators():
-    text = """g (float[n] x) => (float[n] y) {
-        a = Add(x, c) r = Clip<min = 0.0, max = 6.0>(a) m = Mul(x, r) y = Div(m, d) }"""
-    result = onnx_exec.convert(parse(text, 10, c=np.float32(3), d=np.float32(6)), opset=17)
-    assert operators(result.graph) == counted("HardSwish")
-
-
-def test_an_older_opset_spells_operators_out_or_is_refused():
-    gelu = parse("g (float[n] x) => (float[n] y) { y = Gelu(x) }", 20)
-    assert operators(onnx_exec.convert(gelu, opset=17).graph) == counted("Div Erf Sum Mul Mul")
-    with pytest.raises(ConversionError, match="from opset 20 to 10.*Trilu"):
-        onnx_exec.convert(parse("g (float[n, n] x) => (float[n, n] y) { y = Trilu(x) }", 20), opset=10)
-
-
-@pytest.mark.parametrize(("axis", "left"), [(2, "Softmax"), (1, "Shape Flatten Softmax Reshape")])
-def test_an_old_softmax_is_flattened_only_where_it_must_be(axis, left):
-    model = parse(f"g (float[n, t, 4] x) => (float[n, t, 4] y) {{ y = Softmax<axis = {axis}>(x) }}", 11)
-    assert operators(onnx_exec.convert(model, opset=13).graph) == counted(left)
-
-
 def test_edits_change_the_signature_before_the_check():
     def take_bytes(model):
         (old,) = model.graph.inputs

@@ -1,14 +1,11 @@
-import os
-
 import numpy as np
 import onnx
 import pytest
 from graphs import assert_same, normal, parse, reference
 
-from onnx_exec import ConversionError, InferenceSession
-from onnx_exec.converters import onnx_export
+from onnx_exec import ConversionError
 from onnx_exec.converters.load import load_model
-from onnx_exec.converters.onnx_export import export_model, save_model
+from onnx_exec.converters.onnx_export import export_model
 from onnx_exec.ir.graph import Value
 
 
@@ -16,14 +13,6 @@ def exported(model):
     proto = export_model(model)
     onnx.checker.check_model(proto, full_check=True)
     return proto
-
-
-def weighted(seed):
-    return parse("g (float[400] x) => (float[400] y) { y = Add(x, w) }", w=normal(400, seed=seed))
-
-
-def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_subgraphs_survive_when_every_inner_name_clashes():
@@ -84,40 +73,3 @@ def test_node_that_means_something_else_at_the_models_opset_is_refused():
     model.graph.nodes[0].opset = 11
     with pytest.raises(ConversionError, match="Softmax node 'y' is written for opset 11"):
         export_model(model)
-
-
-def test_large_weights_go_beside_the_model_by_themselves(tmp_path, monkeypatch):
-    path, feeds = tmp_path / "out.onnx", {"x": normal(400)}
-    save_model(load_model(weighted(1)), path)
-    assert list(files_in(tmp_path)) == ["out.onnx"]
-    monkeypatch.setattr(onnx_export, "MAX_EMBEDDED_BYTES", 1000)
-    save_model(load_model(weighted(2)), path)
-    assert sorted(files_in(tmp_path)) == ["out.onnx", "out.onnx.data"]
-    assert_same(reference(onnx.load(path), feeds), reference(weighted(2), feeds))
-    with pytest.raises(ConversionError, match="external data"):
-        save_model(load_model(weighted(2)), path, external_data=False)
-
-
-def test_saving_over_the_files_that_were_loaded(tmp_path):
-    path, feeds = tmp_path / "out.onnx", {"x": normal(400)}
-    save_model(load_model(weighted(1)), path, external_data=True)
-    save_model(load_model(path), path, external_data=True)
-    assert_same(InferenceSession(path, "numpy").run(None, feeds), reference(weighted(1), feeds))
-
-
-@pytest.mark.parametrize("failing_move", [1, 2, 3])
-def test_failure_leaves_earlier_files_untouched(tmp_path, monkeypatch, failing_move):
-    path = tmp_path / "out.onnx"
-    save_model(load_model(weighted(1)), path, external_data=True)
-    before, moves, replace = files_in(tmp_path), [], os.replace
-
-    def flaky_replace(source, target):
-        moves.append(source)
-        if len(moves) == failing_move:
-            raise OSError(28, "No space left on device")
-        replace(source, target)
-
-    monkeypatch.setattr(os, "replace", flaky_replace)
-    with pytest.raises(ConversionError, match="No space left"):
-        save_model(load_model(weighted(2)), path, external_data=True)
-    assert files_in(tmp_path) == before
