@@ -9,7 +9,7 @@ from onnx_exec.conversion.skeleton import Skeleton
 from onnx_exec.converters.onnx_order import subgraphs
 from onnx_exec.errors import ConversionError
 from onnx_exec.ir.graph import Model
-from onnx_exec.passes.older_opsets import OLDEST_RESTATED, has_older_form, restate
+from onnx_exec.passes.older_opsets import OLDEST_RESTATED, carries_over, restate
 
 _REFUSALS = (
     ValueError,
@@ -24,8 +24,7 @@ def at_opset(model: Model, opset: int) -> Model:
     """ONNX's version converter knows few steps down between the newer opsets, so those are our own."""
     present = model.opsets[""]
     try:
-        if opset < present:
-            model = _spelled_out(model, opset)
+        model = _spelled_out(model, opset)
         if opset < present and present >= OLDEST_RESTATED:
             restate(model.graph, present, opset)
             model.opsets[""] = max(opset, OLDEST_RESTATED)
@@ -43,7 +42,7 @@ def at_opset(model: Model, opset: int) -> Model:
 def _spelled_out(model: Model, opset: int) -> Model:
     """With the operators that `opset` lacks inlined, where the standard defines them as functions."""
     standard = (node for node in model.graph.all_nodes() if not node.domain)
-    lacking = sorted({("", node.op) for node in standard if not has_older_form(node, opset)})
+    lacking = sorted({("", node.op) for node in standard if not carries_over(node, opset)})
 
     def inline(proto: onnx.ModelProto) -> onnx.ModelProto:
         _declare_initializers(proto.graph)

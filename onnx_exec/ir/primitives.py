@@ -111,7 +111,7 @@ def elementwise(function: str, args: Sequence[Any], dtype: np.dtype) -> Any:
         raise Untraceable(f"np.{function} has no device form")
     tensors = [lift(arg) for arg in args]
     scalar = _ON_SIZES.get(function)
-    if function == "cast" and dtype.itemsize < 4:
+    if function == "cast" and (dtype.itemsize < 4 or dtype.kind == "u"):  # These wrap round, unlike sizes.
         scalar = bool if dtype == dtypes.BOOL else None
     on_sizes = scalar and np.frompyfunc(scalar, len(args), 1)
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))

@@ -30,8 +30,8 @@ _NEW_VALUES = {("Pad", "wrap"): 19, ("Resize", "half_pixel_symmetric"): 19} | {
     for op in ("ScatterElements", "ScatterND")
     for reduction, since in (("max", 18), ("min", 18), ("mean", 29))
 }
-# The opset from which an operator's defaults mean something else.
-_REDEFINED = {"HammingWindow": 29, "MeanVarianceNormalization": 29}
+# The opset from which an operator's inputs or defaults mean something else.
+_REDEFINED = {"GroupNormalization": 21, "HammingWindow": 29, "MeanVarianceNormalization": 29}
 
 
 def _rank(node: Node) -> int:
@@ -171,10 +171,11 @@ _UNDOING = {
 }
 
 
-def has_older_form(node: Node, opset: int) -> bool:
-    if not onnx.defs.has(node.op, opset) or opset < _REDEFINED.get(node.op, 0) <= node.opset:
+def carries_over(node: Node, opset: int) -> bool:
+    """Whether the operator can stand at another opset, rather than be spelled out or refused."""
+    if min(opset, node.opset) < _REDEFINED.get(node.op, 0) <= max(opset, node.opset):
         return False
-    return not onnx.defs.get_schema(node.op, opset).deprecated
+    return opset >= node.opset or onnx.defs.has(node.op, opset)
 
 
 def restate(graph: Graph, present: int, wanted: int) -> None:
@@ -191,7 +192,7 @@ def restate(graph: Graph, present: int, wanted: int) -> None:
 
 def _relabel(node: Node, opset: int) -> None:
     """Newer inputs must be left out, and newer attributes at their defaults, which are then dropped."""
-    if not has_older_form(node, opset):
+    if not carries_over(node, opset):
         raise ValueError(f"{node} has no older form")
     older, newer = (onnx.defs.get_schema(node.op, version) for version in (opset, node.opset))
     for name, value in list(node.attrs.items()):

@@ -73,3 +73,11 @@ def test_an_older_opset_gives_the_same_results(body, opset):
 def test_what_an_older_opset_cannot_say_is_refused(body, opset, reason):
     with pytest.raises(ConversionError, match=f"from opset 20 to {opset}.*{reason}"):
         onnx_exec.convert(model_of(body, 20), opset=opset)
+
+
+def test_group_normalization_keeps_its_scale_per_group_at_a_newer_opset():
+    model, feeds = (
+        model_of("y = GroupNormalization<num_groups = 2>(x, grow, grow)", 18),
+        {"x": normal(2, 4, 5, 6)},
+    )
+    assert_same(reference(onnx_exec.convert(model, opset=21), feeds), reference(model, feeds))

@@ -97,3 +97,9 @@ def test_equal_weights_merge_and_sliced_ones_are_stored_in_pieces():
         a = Gather(w, first) b = Gather(copy, second) y = Sum(x, a, b) }"""
     model = parse(text, w=normal(100, 100), copy=normal(100, 100), first=0, second=1)
     assert simplified(model) == counted("Sum")
+
+
+def test_a_negative_size_wraps_round_in_an_unsigned_type():
+    text = """g (float[n] x) => (int64[1] y) {
+        s = Shape(x) d = Sub(s, nine) u = Cast<to = 12>(d) y = Cast<to = 7>(u) }"""
+    assert simplified(parse(text, nine=[9]), {"x": normal(2)}) == counted("Shape Sub Cast Cast")
