@@ -5,7 +5,10 @@ ones that mirror NumPy exist because a plain array cannot dispatch on a symbolic
 wherever a size of one operand shapes another.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,7 @@ __all__ = ["Array", "Size", "Untraceable", "Window", "broadcast_shapes"]
 
 # An ndarray or a traced Tensor.
 Array = Any
+_longest_range = ContextVar("longest_range", default=math.inf)
 
 
 def is_traced(*operands: Any) -> bool:
@@ -40,8 +44,20 @@ def from_sizes(elements: Any, dtype: Any = np.int64) -> Array:
     return primitives.from_sizes(elements, np.dtype(dtype))
 
 
+@contextmanager
+def ranges_traced_beyond(count: float) -> Iterator[None]:
+    """`arange` has no operand to show that it is being traced. Meanwhile, a longer one is."""
+    token = _longest_range.set(count)
+    try:
+        yield
+    finally:
+        _longest_range.reset(token)
+
+
 def arange(count: Size, dtype: Any = np.int64) -> Array:
-    return primitives.iota(count).astype(dtype) if isinstance(count, Sym) else np.arange(count).astype(dtype)
+    if isinstance(count, Sym) or count > _longest_range.get():
+        return primitives.iota(count).astype(dtype)
+    return np.arange(count).astype(dtype)
 
 
 def broadcast_to(x: Array, shape: Any) -> Array:

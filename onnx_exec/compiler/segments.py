@@ -6,7 +6,8 @@ from typing import Any
 
 from onnx_exec.compiler.signature import Signature, Slot
 from onnx_exec.errors import ModelError
-from onnx_exec.interpreter.walk import Environment, Interpreter
+from onnx_exec.interpreter.folding import Folder
+from onnx_exec.interpreter.walk import Environment
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.indexing import estimate
@@ -64,11 +65,11 @@ def tensors_in(x: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-class _Marking(Interpreter):
+class _Marking(Folder):
     """Notes on each new tensor which node made it and how it may be stored, and checks its type."""
 
     def __init__(self, target: Target) -> None:
-        super().__init__()
+        super().__init__(running=True)
         self.target = target
 
     def evaluate(self, node: Node, env: Environment) -> None:

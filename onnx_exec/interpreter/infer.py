@@ -14,8 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnx_exec.errors import Error
+from onnx_exec.interpreter.folding import Folder
 from onnx_exec.interpreter.outlines import Outline, output_dtypes, output_outlines
-from onnx_exec.interpreter.walk import Interpreter, is_tensor
+from onnx_exec.interpreter.walk import is_tensor
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.families import BROADCASTING, RECURRENT, REDUCTIONS, UNARY
 from onnx_exec.ir.graph import Dim, Graph, Node, Value
@@ -57,7 +58,7 @@ class _Inference:
     def __init__(self) -> None:
         self.facts: Facts = {}
         self._dtypes: dict[Value | None, np.dtype] = {}
-        self._interpreter = Interpreter()
+        self._interpreter = Folder(running=False)
         self._numbers = count()
         self._symbols: dict[Hashable, Sym] = {}
         self._names: dict[str, str] = {}

@@ -50,6 +50,8 @@ def _fold(
     if (scale != 1).any():
         if editor.uses[kernel] > 1 and weights.nbytes > SPARE_BYTES:
             return None
+        if not editor.allowance.take(weights.nbytes):
+            return None
         scaled = _scaled_weights(layer, weights, scale)
         if dtype.itemsize < 4 and not dtypes.fits(scaled, dtype):
             return None

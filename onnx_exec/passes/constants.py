@@ -1,65 +1,59 @@
 """Constant folding, which never makes a model much larger."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from onnx_exec.errors import Error
+from onnx_exec.interpreter.folding import Allowance, forecast, full_bytes, held_bytes
 from onnx_exec.interpreter.walk import Environment, Interpreter
 from onnx_exec.ir.graph import Node, Value
-from onnx_exec.ir.sizes import Untraceable
 from onnx_exec.passes.rewriting import Editor, Replacement, constant, rule
 
 # What one rewrite may add to a model.
 SPARE_BYTES = 16 * 1024
 
 
-def held_bytes(array: np.ndarray) -> int:
-    """The memory behind an array, which is little for a broadcast one."""
-    return array.itemsize * math.prod(size for size, stride in zip(array.shape, array.strides) if stride)
-
-
-def evaluate(node: Node) -> list[np.ndarray] | None:
-    """The node's results, if its inputs are constants and none of them is a large broadcast."""
-    arrays = [value.const for value in node.inputs if value and value.const is not None]
-    if len(arrays) + node.inputs.count(None) < len(node.inputs) or node.subgraphs():
+def evaluate(
+    node: Node, allowance: Allowance, room: int, measure: Callable[[Any], int] = full_bytes
+) -> list[np.ndarray] | None:
+    """The results of a node over constants, if by `measure` they fit in `room` bytes."""
+    if any(value and value.const is None for value in node.inputs):
         return None
-    if any(array.nbytes > held_bytes(array) + SPARE_BYTES for array in arrays):
+    expected = forecast(node, [value and value.const for value in node.inputs])
+    if expected is None or sum(map(measure, expected.results)) > room or not allowance.take(expected.cost):
         return None
     env: Environment = {}
     try:
         Interpreter().evaluate(node, env)
-    except (Untraceable, Error):
+    except Error:
         # A node that fails may lie in a branch that is never taken.
         return None
     results = [env[value] for value in node.writes()]
-    return results if all(isinstance(result, np.ndarray) for result in results) else None
+    return results if sum(map(measure, results)) <= room else None
 
 
-def _bytes_of(values: Iterable[Value | None]) -> int:
-    return sum(value.const.nbytes for value in set(values) if value and value.const is not None)
+def _bytes_of(values: Iterable[Value | None], measure: Callable[[Any], int]) -> int:
+    return sum(measure(value.const) for value in set(values) if value and value.const is not None)
 
 
 @rule()
 def fold_in_memory(node: Node, editor: Editor) -> Replacement:
     """For a session, to which broadcasts cost nothing."""
-    results = evaluate(node)
-    if results is None or sum(map(held_bytes, results)) > _bytes_of(node.inputs) + SPARE_BYTES:
-        return None
-    return [Value.constant(result) for result in results]
+    results = evaluate(node, editor.allowance, _bytes_of(node.inputs, held_bytes) + SPARE_BYTES, held_bytes)
+    return [Value.constant(result) for result in results] if results else None
 
 
 @rule()
 def fold_in_file(node: Node, editor: Editor) -> Replacement:
     """For a file, which spells out every element, and keeps the weights that other nodes share."""
     # Other engines recognise a quantised model by its DequantizeLinear nodes.
-    if node.op == "DequantizeLinear" or (results := evaluate(node)) is None:
+    if node.op == "DequantizeLinear":
         return None
-    freed = _bytes_of(value for value in node.inputs if editor.uses[value] == node.inputs.count(value))
-    if sum(result.nbytes for result in results) > freed + SPARE_BYTES:
-        return None
-    return [Value.constant(result) for result in results]
+    freed = (value for value in node.inputs if editor.uses[value] == node.inputs.count(value))
+    results = evaluate(node, editor.allowance, _bytes_of(freed, full_bytes) + SPARE_BYTES)
+    return [Value.constant(result) for result in results] if results else None
 
 
 @rule("If")

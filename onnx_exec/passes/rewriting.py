@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from onnx_exec.interpreter.folding import Allowance
 from onnx_exec.ir.cleanup import remove_dead
 from onnx_exec.ir.graph import Graph, Node, Value
 
@@ -45,6 +46,7 @@ class Editor:
 
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
         self.changed = False
+        self.allowance = Allowance(graph)
         # How often each value is read, by live nodes and as an output, in all graphs.
         self.uses: Counter[Value | None] = Counter()
         for inner in graph.walk():

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from onnx_exec.interpreter.folding import Allowance
 from onnx_exec.ir import dtypes
 from onnx_exec.ir.cleanup import COMPARED_BYTES
 from onnx_exec.ir.graph import Graph, Node, Value
@@ -35,10 +36,10 @@ def fold_sliced_weights(graph: Graph) -> bool:
     for node in graph.all_nodes():
         for value in node.inputs:
             readers[value].append(node)
-    pieces = {}
+    pieces, allowance = {}, Allowance(graph)
     for value, array in graph.constants().items():
         if array.nbytes > SPARE_BYTES and all(node.op in ("Slice", "Gather") for node in readers[value]):
-            results = {node.output: evaluate(node) for node in readers[value]}
+            results = {node.output: evaluate(node, allowance, array.nbytes) for node in readers[value]}
             known = {output: result[0] for output, result in results.items() if result}
             if len(known) == len(results) and sum(piece.nbytes for piece in known.values()) <= array.nbytes:
                 pieces.update({output: Value.constant(piece, output.name) for output, piece in known.items()})

@@ -4,9 +4,9 @@ from graphs import assert_same, normal, parse, reference
 
 from onnx_exec.conversion.trial import Trial
 from onnx_exec.converters.load import load_model
+from onnx_exec.interpreter.folding import held_bytes
 from onnx_exec.ir.verify import verify
 from onnx_exec.passes import prepare
-from onnx_exec.passes.constants import held_bytes
 from onnx_exec.samples import sample_inputs
 
 WEIGHTS = {
