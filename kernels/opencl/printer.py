@@ -29,9 +29,7 @@ from onnx_exec.kernels.opencl.expr import (
     Position,
     Store,
     UserCall,
-    guarded,
     indirects,
-    unguarded,
 )
 from onnx_exec.kernels.opencl.functions import c_type, memory_type, suffix
 from onnx_exec.kernels.opencl.gelu import gelu_argument
@@ -328,24 +326,17 @@ class Printer(Code):
         if self.width == 1 or step == 1:
             self.write(store.buffer, start, value)
             return
-        lanes = self.name("lanes")
-        self.line(f"{c_type(store.dtype)} {lanes}[{self.width}];")
-        self.line(f"vstore{self.width}({value.text}, 0, {lanes});")
-        with self._each_lane() as lane:
-            self.write(store.buffer, self.index(store.address), Printed(f"{lanes}[{lane}]"))
-
-    def without_converting(self, store: Store) -> Store:
-        """If a store only copies narrow floats, or pads them with zeros, the same copy of their bits."""
-        conditions, load = unguarded(store.value)
-        padding = store.value.args[1] if conditions else Const(0, load.dtype)
-        copies = isinstance(load, Load) and load.buffer.dtype == store.buffer.dtype == dtypes.BFLOAT16
-        if not (copies and isinstance(load, Load) and isinstance(padding, Const) and padding.value == 0):
-            return store
-        source = self.cursor("bits", dtypes.UINT16, self.at(load.buffer, 0))
-        target = self.cursor("bits", dtypes.UINT16, self.at(store.buffer, 0, written=True), written=True)
-        return Store(
-            target, store.address, guarded(conditions, Load(source, load.address), Const(0, source.dtype))
+        lanes, bits = self.name("lanes"), store.buffer.dtype == dtypes.BFLOAT16 and self.target.is_cpu
+        self.line(f"{'ushort' if bits else c_type(store.dtype)} {lanes}[{self.width}];")
+        self.line(
+            f"vstore{self.width}({self.narrowed(value, store.buffer) if bits else value.text}, 0, {lanes});"
         )
+        with self._each_lane() as lane:
+            address = self.index(store.address)
+            if bits:
+                self.line(f"*({self.at(store.buffer, address, written=True)}) = {lanes}[{lane}];")
+            else:
+                self.write(store.buffer, address, Printed(f"{lanes}[{lane}]"))
 
     def hoist(self, x: Expr, known: set[Symbol]) -> None:
         """Compute now the parts of `x` that vary only with the `known` axes."""

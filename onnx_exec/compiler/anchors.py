@@ -23,6 +23,7 @@ from onnx_exec.ir.indexing import Axis, Index, axes_of, estimate, index_of, posi
 from onnx_exec.ir.primitives import VIEWS
 from onnx_exec.ir.shapes import Window
 from onnx_exec.kernels.opencl import expr
+from onnx_exec.kernels.opencl.cpu.dots import float_dot
 from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Guarded, Load, Slot, Store
 from onnx_exec.kernels.opencl.gpu import windows
 from onnx_exec.kernels.opencl.loops import materialise
@@ -119,6 +120,32 @@ def _window_index(window: Window, spatial: list[Axis], taps: list[Axis]) -> Inde
     return tuple(at.index * stride + tap.index * gap - pads[0] for at, tap, stride, gap, pads in parts)
 
 
+def _padded_copy(
+    node: Node, elements: Elements, outer: tuple[Axis, Axis], at: Index, operand: np.dtype
+) -> tuple[list[Step], Expr]:
+    """The step that copies an image with its border, if one is needed, and the element `at` a tap.
+
+    With so few channels, testing for the border at each tap would cost more than the products.
+    """
+    x, pads = operands(node)[0], node.attrs["window"].pads
+    extents = shape_of(x)[2:]
+    padded = axes_of([extent + sum(pad) for extent, pad in zip(extents, pads, strict=True)], "y")
+    inner = tuple(axis.index - before for axis, (before, _) in zip(padded, pads, strict=True))
+    element = elements.at(x, (*index_of(outer), *inner))
+    a = expr.guarded(list(zip(inner, extents, strict=True)), element, Const(0, element.dtype))
+    axes, steps = [*outer, *padded], list[Step]()
+    # Narrow operands are multiplied in pairs, which must be neighbours.
+    paired = operand != dtypes.FLOAT32
+    if paired or not isinstance(a, Load):
+        load = expr.heaviest_load(element)
+        order = memory_order(load.address, axes) if load and not paired else channels_last(len(axes))
+        copy, a = materialise(a, [axes[n] for n in order], operand if paired else None)
+        copy.store.buffer.inexact = paired
+        steps.append(copy)
+    moved = {axis: index + before for axis, index, (before, _) in zip(padded, at, pads, strict=True)}
+    return steps, expr.rewriter(moved)(a)
+
+
 def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     x, w = operands(node)
     window, shape, groups = node.attrs["window"], shape_of(node.output), node.attrs["group"]
@@ -128,25 +155,9 @@ def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     at = _window_index(window, spatial, taps)
     b = elements.at(w, (filter_, channel.index, *index_of(taps)))
     before: list[Step] = []
+    total, narrow = _total(node, [image, group, column, *spatial]), _narrow(elements, x, w)
     if copies_input(node):
-        # Testing for the border at each tap would cost more than so few channels' products.
-        padded = axes_of(
-            [size + sum(pads) for size, pads in zip(shape_of(x)[2:], window.pads, strict=True)], "y"
-        )
-        inner = tuple(axis.index - pads[0] for axis, pads in zip(padded, window.pads, strict=True))
-        element = elements.at(x, (image.index, channel.index, *inner))
-        copied = [image, channel, *padded]
-        if load := expr.heaviest_load(element):
-            copied = [copied[n] for n in memory_order(load.address, copied)]
-        a: Expr = expr.guarded(
-            list(zip(inner, shape_of(x)[2:], strict=True)), element, Const(0, element.dtype)
-        )
-        if not isinstance(a, Load):
-            copy, a = materialise(a, copied)
-            before.append(copy)
-        a = expr.rewriter({axis: i + pads[0] for axis, i, pads in zip(padded, at, window.pads, strict=True)})(
-            a
-        )
+        before, a = _padded_copy(node, elements, (image, channel), at, float_dot(narrow, target).operand)
     else:
         element = elements.at(x, (image.index, source, *at))
         axes = zip(at, shape_of(x)[2:], window.pads, strict=True)
@@ -156,7 +167,6 @@ def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     unrolls = copies_input(node) and not target.is_cpu
     if groups == 1 and (unrolls or not copies_input(node)):
         whole = Image(inputs, elements.at(x, index_of(inputs)), window, [*taps, channel])
-    total, narrow = _total(node, [image, group, column, *spatial]), _narrow(elements, x, w)
 
     def finish(store: Store) -> list[Step]:
         step = Product(

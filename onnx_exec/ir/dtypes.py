@@ -6,7 +6,6 @@ import onnx
 
 BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)
-UINT16 = np.dtype(np.uint16)
 INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)

@@ -28,7 +28,7 @@ class _Attention:
     def __init__(self, step: Attention, target: Target) -> None:
         self.step, self.code = step, Printer(target)
         self.dot = dot = float_dot(step.narrow, target)
-        self.height, self.vectors = block_shape(step.query.extent, step.column.extent, dot, target)
+        self.height, self.vectors = block_shape(step.query.extent, step.column.extent, 1, dot, target)
         self.panel, self.rows = self.vectors * target.width, ceil_div(QUERIES, self.height) * self.height
         self.key_panels, self.value_panels = (
             ceil_div(axis.extent, self.panel) for axis in (step.key, step.column)
@@ -99,10 +99,9 @@ class _Attention:
             query = code.integer(
                 "query", sizes.minimum(first + row, step.query.extent - 1), step.query.extent
             )
-            copy = code.without_converting(Store(self.queries, row * self.depth + step.depth.index, step.q))
             with code.bind({step.query: query}):
                 for _ in code.sweep(step.depth, code.target.width):
-                    code.store(copy)
+                    code.store(Store(self.queries, row * self.depth + step.depth.index, step.q))
         with code.loop("panel", self.key_panels) as panel, code.loop("block", blocks) as at:
             sums = self._multiply(self.queries, self.depth, at, self.keys, panel * self.depth, step.depth)
             sums.write(self.scores, at * self.height * self.pitch + panel * self.panel, self.pitch)

@@ -14,6 +14,7 @@ from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.cpu import gemm, stencil, winograd
 from onnx_exec.kernels.opencl.cpu.dots import FLOATS, choose_dot
 from onnx_exec.kernels.opencl.cpu.multiplier import Multiplier
+from onnx_exec.kernels.opencl.cpu.panels import lines_for
 from onnx_exec.kernels.opencl.cpu.registers import block_shape, max_height
 from onnx_exec.kernels.opencl.expr import Guarded, Load, Slot, Store
 from onnx_exec.kernels.opencl.printer import Printed, Printer
@@ -58,7 +59,8 @@ class _Bands:
         self.pieces = estimate(step.axes[0].extent) * max(estimate(step.spatial[0].extent) // 8, 1)
         dot = (step.producer and choose_dot(step.producer, target)) or FLOATS
         if step.producer:
-            _, vectors = block_shape(self.height * self.width, step.channel.extent, dot, target, self.pieces)
+            pixels, lines = self.height * self.width, lines_for(count(step.producer.depth), dot)
+            _, vectors = block_shape(pixels, step.channel.extent, lines, dot, target, self.pieces)
             self.panel = vectors * target.width
         self.run = stencil.run_length(step, target)
         self.runs = ceil_div(step.spatial[1].extent, self.run)

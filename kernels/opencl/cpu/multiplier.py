@@ -7,6 +7,7 @@ computing: then they are first staged in scratch memory.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from onnx_exec.kernels.opencl.cpu import registers
 from onnx_exec.kernels.opencl.cpu.dots import choose_dot
 from onnx_exec.kernels.opencl.cpu.panels import lines_for, panels
 from onnx_exec.kernels.opencl.cpu.registers import Ahead, Block, block_shape, prefetcher, spilled
-from onnx_exec.kernels.opencl.expr import Const, Guarded, Load, Store
+from onnx_exec.kernels.opencl.expr import Const, Load, Store
 from onnx_exec.kernels.opencl.printer import Printer
 from onnx_exec.kernels.opencl.steps import Product
 
@@ -33,10 +34,18 @@ class Multiplier:
         if load := expr.heaviest_load(step.a):
             step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
         self.code, self.dot, self.rows = code, dot, count(step.rows)
-        self.height, self.vectors = block_shape(self.rows, step.column.extent, dot, code.target, pieces)
+        self.steps = lines_for(count(step.depth), dot)
+        shape_for = partial(
+            block_shape,
+            columns=step.column.extent,
+            lines=self.steps,
+            dot=dot,
+            target=code.target,
+            pieces=pieces,
+        )
+        self.height, self.vectors = shape_for(self.rows)
         self.width = self.vectors * code.target.width
         self.panels = ceil_div(step.column.extent, self.width)
-        self.steps = lines_for(count(step.depth), dot)
         stored = (dot.pack == 1 and step.narrow) or dot.operand
         # `before` packs the second operand, unless that is constant.
         self.before, self._packed = panels(
@@ -47,7 +56,7 @@ class Multiplier:
         self._line = self.rows
         lined = len(self.step.rows) > 1 and not dot.on_matrices
         if lined and isinstance(line := self.step.rows[-1].extent, int):
-            height, _ = block_shape(line, step.column.extent, dot, code.target, pieces)
+            height, _ = shape_for(line)
             waste = -line % height / line
             if height >= self.height - 1 and waste <= min(0.02 + 2 / estimate(self.steps), 0.08):
                 self._line, self.height = line, height
@@ -55,26 +64,47 @@ class Multiplier:
         self.blocks = (
             self.rows // self._line * self._per_line if self._line is not self.rows else self._per_line
         )
+        self._zeros = Buffer.constant(np.zeros(estimate(self.step.depth[-1].extent), dot.operand))
         self._staged: Buffer | None = None
         self._first_staged: Size = 0
         # Staged rows are padded so that they do not all fall in the same cache sets.
         self._pitch = (ceil_div(self.steps, 32) * 32 + 16) * dot.pack
         registers.prepare(code, dot)
 
-    def _reads_in_place(self) -> bool:
+    def _stride_in_memory(self) -> Size | None:
+        """The stride along the last axis of the depth, if rows lie in memory just as they are multiplied."""
         a, inner = self.step.a, self.step.depth[-1]
         conditions, load = expr.unguarded(a)
-        if self.dot.on_matrices or not isinstance(load, Load):
-            return False
-        if load.buffer.dtype != self.dot.operand or expr.indirects(load.address):
-            return False
+        if (
+            not isinstance(load, Load)
+            or load.buffer.dtype != self.dot.operand
+            or expr.indirects(load.address)
+        ):
+            return None
         along = expr.step_along(load.address, inner)
-        dense = sizes.same(along, 1) and sizes.same(inner.extent % self.dot.pack, 0)
-        if not isinstance(a, Guarded):
-            return dense or (along is not None and self.dot.pack == 1)
+        if not conditions:
+            return along
         zero = isinstance(a.args[1], Const) and a.args[1].value == 0
         by_tap = all(inner not in expr.axes_in(index) for index, _ in conditions)
-        return zero and dense and by_tap and isinstance(inner.extent, int)
+        return 1 if zero and by_tap and sizes.same(along, 1) and isinstance(inner.extent, int) else None
+
+    def _reads_in_place(self) -> bool:
+        along, pack = self._stride_in_memory(), self.dot.pack
+        if along is None or self.dot.on_matrices:
+            return False
+        return pack == 1 or (sizes.same(along, 1) and sizes.same(self.step.depth[-1].extent % pack, 0))
+
+    def _pointer(self) -> Buffer:
+        """To the row and tap now bound, or to zeros where that is padding."""
+        code, inner = self.code, self.step.depth[-1]
+        conditions, load = expr.unguarded(self.step.a)
+        assert isinstance(load, Load)
+        with code.bind({inner: 0}):
+            pointer = code.at(load.buffer, code.index(load.address))
+            tests = code.tests([(code.index(index), extent) for index, extent in conditions])
+        if tests != []:
+            pointer = f"{' && '.join(tests or ['0'])} ? {pointer} : {code.at(self._zeros, 0)}"
+        return code.cursor("a", self.dot.operand, pointer)
 
     def blocks_over(self, first_row: Size, stop_row: Size) -> tuple[Size, Size]:
         """The range of blocks that covers a range of whole lines."""
@@ -123,13 +153,29 @@ class Multiplier:
             code.loop("row", self._span(stop - 1)[1] + 1, first, limit=self.rows) as row,
         ):
             start = (row - first) * self._pitch
-            copy = code.without_converting(Store(self._staged, start + position(step.depth), step.a))
             with code.bind(code.decode(row, step.rows)), code.loops(step.depth[:-1]):
-                for _ in code.sweep(step.depth[-1], 16 if self.dot.pack > 1 else code.target.width):
-                    code.store(copy)
+                self._stage_tap(Store(self._staged, start + position(step.depth), step.a))
             if not sizes.same(self.steps * self.dot.pack, depth):
                 with code.loop("k", self.steps * self.dot.pack, depth) as k:
                     code.line(f"*({code.at(self._staged, start + k)}) = 0;")
+
+    def _stage_tap(self, store: Store) -> None:
+        code, inner, size = self.code, self.step.depth[-1], self.dot.operand.itemsize
+        if not (sizes.same(self._stride_in_memory(), 1) and isinstance(inner.extent, int)):
+            for _ in code.sweep(inner, 16 if self.dot.pack > 1 else code.target.width):
+                code.store(store)
+            return
+        # Copies of a fixed, small size become a few moves. The last overlaps the one before.
+        source, length = self._pointer(), min(inner.extent, 64 // size)
+        with code.loop("piece", ceil_div(inner.extent, length)) as piece:
+            at = (
+                piece * length
+                if inner.extent % length == 0
+                else sizes.minimum(piece * length, inner.extent - length)
+            )
+            with code.bind({inner: at}):
+                to = code.at(store.buffer, code.index(store.address))
+            code.line(f"__builtin_memcpy({to}, {code.at(source, at)}, {length * size});")
 
     def block(self, block: Size, panel: Size, group: int, turn: Size = 0, turns: int = 0) -> None:
         """One block of rows times `group` panels.
@@ -182,20 +228,13 @@ class Multiplier:
         self, block: Block, places: list[dict[Symbol, Size]], columns: Buffer, ahead: Ahead
     ) -> None:
         code, (*outer, inner) = self.code, self.step.depth
-        conditions, load = expr.unguarded(self.step.a)
-        assert isinstance(load, Load)
-        along = expr.step_along(load.address, inner)
+        along = self._stride_in_memory()
         assert along is not None
-        zeros = Buffer.constant(np.zeros(estimate(inner.extent), self.dot.operand)) if conditions else None
         with code.loops(outer, hot=True):
             starts = []
             for place in places:
-                with code.bind({**place, inner: 0}):
-                    pointer = code.at(load.buffer, code.index(load.address))
-                    tests = code.tests([(code.index(index), extent) for index, extent in conditions])
-                if zeros and tests != []:
-                    pointer = f"{' && '.join(tests or ['0'])} ? {pointer} : {code.at(zeros, 0)}"
-                starts.append((code.cursor("a", self.dot.operand, pointer), 0))
+                with code.bind(place):
+                    starts.append((self._pointer(), 0))
             block.run(starts, along * self.dot.pack, columns, inner.extent // self.dot.pack, ahead)
 
     def _finish(self, block: Block, span: tuple[Size, Size], first_column: Size) -> None:

@@ -18,6 +18,8 @@ from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.target import Target
 
+# The most of a core's cache that one panel should take.
+PANEL_SHARE = 0.2
 # From the number of words along the depth to the statements that prefetch for them.
 Ahead = Callable[[int], str] | None
 # Where each row of a block starts.
@@ -28,7 +30,9 @@ def max_height(dot: Dot) -> int:
     return 2 * MATRIX_SIDE if dot.on_matrices else 12
 
 
-def block_shape(rows: Size, columns: Size, dot: Dot, target: Target, pieces: int = 0) -> tuple[int, int]:
+def block_shape(
+    rows: Size, columns: Size, lines: Size, dot: Dot, target: Target, pieces: int = 0
+) -> tuple[int, int]:
     """The rows and the vectors of a block. Weights are packed by its width, so that ignores `rows` if it can.
 
     If the rows can be shared out in only so many `pieces`, narrower panels may keep more cores busy.
@@ -48,7 +52,9 @@ def block_shape(rows: Size, columns: Size, dot: Dot, target: Target, pieces: int
         panels = ceil_div(estimate(columns), vectors * target.width)
         return (ceil_div(panels * pieces, target.units) if pieces else panels) * cycles / height
 
-    vectors = min(range(1, 5), key=cost)
+    # A panel of so many `lines` and the next, which is being fetched, must leave room for the rows.
+    fitting = int(target.cache_bytes * PANEL_SHARE) // max(4 * target.width * estimate(lines), 1)
+    vectors = min(range(1, 1 + min(max(fitting, 2), 4)), key=cost)
     height = most_rows(vectors)
     if isinstance(rows, int):
         # The last block computes rows that are not there. Each block also streams a panel.

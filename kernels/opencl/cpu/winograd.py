@@ -140,7 +140,7 @@ class _Winograd:
         ]
         self.patches = count(self.patch_axes)
         pieces = ceil_div(likely(self.patches), 18)
-        self.height, self.vectors = block_shape(self.patches, step.column.extent, FLOATS, target, pieces)
+        self.height, self.vectors = block_shape(self.patches, step.column.extent, 1, FLOATS, target, pieces)
         self.width = self.vectors * target.width
         self.panels = ceil_div(estimate(step.column.extent), self.width)
         self._choose_tiles(target)
