@@ -89,6 +89,31 @@ CASES = {
         "c = Softmax(b)  y = MatMul(c, x)",
         {"scale": np.float32(0.03)},
     ),
+    "heads": Case(
+        (1, "N", 16),
+        "a = MatMul(x, wq)  b = Add(a, bias)  c = Reshape(b, split)  d = Transpose<perm=[0,2,1,3]>(c)  "
+        "q = Mul(d, scale)  e = MatMul(x, wk)  f = Reshape(e, split)  k = Transpose<perm=[0,2,3,1]>(f)  "
+        "g = MatMul(x, wv)  h = Add(g, bias)  i = Reshape(h, split)  v = Transpose<perm=[0,2,1,3]>(i)  "
+        "j = ReduceMean<keepdims=0>(x, last)  l = MatMul(q, k)  m = Add(l, j)  p = Softmax(m)  y = MatMul(p, v)",
+        {
+            **{name: normal(16, 80, seed=n) / 4 for n, name in enumerate(["wq", "wk", "wv"])},
+            "bias": normal(80),
+            "scale": np.float32(0.2),
+            "split": [1, -1, 2, 40],
+            "last": [2],
+        },
+    ),
+    "activations": Case(
+        ("N", 16),
+        "a = MatMul(x, w)  b = Mul(a, root)  c = Erf(b)  d = Add(c, one)  e = Mul(a, d)  f = Mul(e, half)  "
+        "g = MatMul(f, w)  h = Sigmoid(g)  i = Mul(g, h)  y = MatMul(i, w)",
+        {
+            "w": normal(16, 16) / 2,
+            "root": np.float32(0.5**0.5),
+            "one": np.float32(1),
+            "half": np.float32(0.5),
+        },
+    ),
 }
 
 

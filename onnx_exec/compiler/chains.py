@@ -1,7 +1,6 @@
 """Joins a convolution with the depthwise one or the pool that follows it, where the target can."""
 
 from collections import Counter
-from dataclasses import replace
 
 from onnx_exec.compiler.lower import Lowered
 from onnx_exec.ir.graph import Node
@@ -22,7 +21,7 @@ def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
             if private and (joined := _joined(step, before, target)):
                 step, nodes = joined, steps.pop()[1] + nodes
         steps.append((step, nodes))
-    return steps if target.is_cpu else _with_siblings(steps)
+    return steps
 
 
 def _joined(step: Stencil, before: Product | Stencil, target: Target) -> Stencil | None:
@@ -31,22 +30,6 @@ def _joined(step: Stencil, before: Product | Stencil, target: Target) -> Stencil
     if isinstance(before, Product):
         return bands.absorb(step, before, target)
     return filters.absorb(step, before, target)
-
-
-def _with_siblings(steps: list[tuple[Step, list[Node]]]) -> list[tuple[Step, list[Node]]]:
-    kinds = {
-        n: (step.a.buffer, step.label)
-        for n, (step, _) in enumerate(steps)
-        if isinstance(step, Product) and isinstance(step.a, Load)
-    }
-    counts = Counter(kinds.values())
-    return [
-        (
-            replace(step, siblings=counts[kinds[n]]) if isinstance(step, Product) and n in kinds else step,
-            nodes,
-        )
-        for n, (step, nodes) in enumerate(steps)
-    ]
 
 
 def _accessed(step: Step) -> list[object]:

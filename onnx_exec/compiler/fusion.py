@@ -253,11 +253,22 @@ class _Planner:
         if node.op == "elementwise" and value not in self.from_memory and dtypes.is_integer(dtype_of(value)):
             return False
         whole = sum(x.const is None and _elements(x) == _elements(value) for x in operands(node))
+        if reach == Reach.STAGED and not self.target.is_cpu and self._has_computed_operand(node):
+            return True
         if len(places) > 1 or reach == Reach.STAGED:
             return not (cheap and whole <= 1 and len(places) <= 2)
         (place,) = places
         repeated = 2 * _elements(value) <= _elements(place.step)
         return repeated and not cheap and not (place.reach == Reach.ALIGNED and value in self.after_reduction)
+
+    def _has_computed_operand(self, node: Node) -> bool:
+        """Whether an operand as large as the result would be stored only to spare storing the result."""
+        return any(
+            x in self.producers
+            and not (x in self.result.stored or self._is_free(self.producers[x]))
+            and _elements(x) == _elements(node.output)
+            for x in operands(node)
+        )
 
     def _row_kind(self, reduction: Node) -> Hashable:
         return repr(shape_of(operands(reduction)[0])), reduction.attrs["axes"]

@@ -1,11 +1,13 @@
 """The compiler's passes in order: from traced tensors to kernels and the memory that they use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from onnx_exec.compiler.broadcasts import delay_broadcasts
 from onnx_exec.compiler.chains import chained
 from onnx_exec.compiler.lower import lower
 from onnx_exec.compiler.memory import assign_slots
+from onnx_exec.compiler.siblings import join_siblings
 from onnx_exec.errors import LimitError
 from onnx_exec.ir import sizes
 from onnx_exec.ir.cleanup import merge_duplicates, remove_dead
@@ -15,7 +17,7 @@ from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.ir.tensor import Tensor, to_graph
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.generate import generate
-from onnx_exec.kernels.opencl.steps import Kernel
+from onnx_exec.kernels.opencl.steps import Kernel, Step
 from onnx_exec.kernels.opencl.target import Target
 from onnx_exec.options import Options
 
@@ -62,12 +64,16 @@ def schedule(
     symbols: Sequence[Symbol],
     target: Target,
     options: Options,
+    generate: Callable[[Step, Target], list[Kernel]] = generate,
 ) -> Schedule:
     """Each output is computed, and gets a dense buffer of its own."""
     graph = to_graph(inputs, outputs)
     ends = set(graph.outputs)
     merge_duplicates(graph, lambda node: node.output not in ends)
     _nest_concatenations(graph)
+    if options.fuse and not target.is_cpu:
+        delay_broadcasts(graph)
+        join_siblings(graph)
     remove_dead(graph)
     lowered = lower(graph, target, options.fuse, options.pack)
     check_counts(map(estimate, lowered.counts))

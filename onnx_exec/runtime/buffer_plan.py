@@ -1,5 +1,6 @@
 """Replays a plan with one launch per kernel, on OpenCL buffers. Any OpenCL 1.2 device can."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,7 @@ class Call:
     fixed: list[Any]
     regions: Sequence[int]
     groups: int
+    threads: int
 
 
 class BufferPlan(Plan):
@@ -49,8 +51,11 @@ class BufferPlan(Plan):
 
     def call(self, binding: Binding, position: int, extra: list[Any], groups: int) -> Call:
         fixed = [binding.uploaded[0].memory, np.int32(self.rows[position]), *extra]
-        regions = [self.region(operand.buffer) for operand in self.launches[position].kernel.operands]
-        return Call(self.kernel(position), fixed, [FAULT, *regions], groups)
+        kernel = self.launches[position].kernel
+        regions = [FAULT, *(self.region(operand.buffer) for operand in kernel.operands)]
+        return Call(
+            self.kernel(position), fixed, regions, groups, kernel.threads or self.device.target.threads
+        )
 
     def calls(self, binding: Binding, positions: Sequence[int]) -> Iterator[Call]:
         """The launches that run these kernels."""
@@ -88,7 +93,7 @@ class BufferPlan(Plan):
 
     def _launch(self, queue: cl.CommandQueue, calls: list[Call], regions: list[Any]) -> tuple[cl.Event, Flag]:
         """The last launch's event, and the flag that shows a bad index. The workspace must be locked."""
-        threads, event = self.device.target.threads, None
+        event = None
         flag = self._flags[0]
         if self.may_fault:
             flag = self._flags.pop() if len(self._flags) > 1 else self.device.transfers.flag()
@@ -98,7 +103,9 @@ class BufferPlan(Plan):
         for call, changing in zip(calls, self._changing):
             for n, region in changing:
                 call.kernel.set_arg(n, regions[region])
-            event = cl.enqueue_nd_range_kernel(queue, call.kernel, (call.groups * threads,), (threads,))
+            event = cl.enqueue_nd_range_kernel(
+                queue, call.kernel, (call.groups * call.threads,), (call.threads,)
+            )
         return event or cl.enqueue_marker(queue), flag
 
     def _faulted(self, flag: Flag) -> bool:
@@ -128,6 +135,15 @@ class BufferPlan(Plan):
             event, flag = self._launch(queue, calls, regions)
             self._wait(flag.read(queue) if self.may_fault else event, flag)
         return (event.profile.end - event.profile.start) * 1e-9
+
+    def time(self, binding: Binding) -> float:
+        """The seconds that a run takes, whatever the arena holds. The plan must have no inputs."""
+        regions, queue = self.start(binding, [])[0], self.device.queue
+        queue.finish()
+        start = time.perf_counter()
+        with self.workspace.lock:
+            self._launch(queue, binding.uploaded[1], regions)[0].wait()
+        return time.perf_counter() - start
 
     def _wait(self, event: cl.Event, flag: Flag) -> None:
         event.wait()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnx_exec.compiler.schedule import Schedule
+from onnx_exec.ir.indexing import estimate
 from onnx_exec.kernels.opencl.gpu import program
 from onnx_exec.kernels.opencl.program import ROW_OPERANDS, Program
 from onnx_exec.kernels.opencl.steps import Kernel
@@ -15,6 +16,9 @@ from onnx_exec.runtime.plan import Binding
 
 # A chain ends after this much work per compute unit, so that no launch trips a desktop's watchdog.
 CHAIN_FLOPS, CHAIN_TILES = 10**9, 2000
+# The weights of a chain stay in the cache from run to run, unless they are larger than this.
+CACHED_BYTES = 24 << 20
+SERPENT = 1
 
 
 class GpuPlan(BufferPlan):
@@ -25,8 +29,18 @@ class GpuPlan(BufferPlan):
     def assemble(self, kernels: Sequence[Kernel], notes: Sequence[str]) -> Program:
         self._region_count = 1 + len(self.schedule.inputs) + len(self.schedule.outputs) + len(self.blocks)
         room = program.CHAIN_WORDS - program.LINK_OPERANDS - len(self.schedule.symbols)
-        allowed = self._region_count <= program.MAX_REGIONS and sum(kernel.chained for kernel in kernels) > 1
-        self._chained = [allowed and kernel.chained and len(kernel.operands) <= room for kernel in kernels]
+        allowed = self._region_count <= program.MAX_REGIONS
+        able = [
+            False,
+            *(allowed and kernel.chained and len(kernel.operands) <= room for kernel in kernels),
+            False,
+        ]
+        # A chain is slower than a launch of its own for one kernel, and for one that overfills the device.
+        self._chained = [
+            own
+            and (before or after if estimate(kernel.tiles) <= self.device.target.units else before and after)
+            for kernel, before, own, after in zip(kernels, able, able[1:], able[2:])
+        ]
         kernels = [replace(kernel, chained=chained) for kernel, chained in zip(kernels, self._chained)]
         return program.assemble(kernels, notes, self.schedule.symbols, self._region_count, self.device.target)
 
@@ -55,7 +69,9 @@ class GpuPlan(BufferPlan):
                     tiles + binding.tiles[position],
                 )
             else:
-                yield self.call(binding, position, [], binding.tiles[position])
+                yield self.call(
+                    binding, position, [np.int32(position % 2 * SERPENT)], binding.tiles[position]
+                )
         if chain:
             yield self._chain(binding, chain)
 
@@ -63,6 +79,7 @@ class GpuPlan(BufferPlan):
         """Kernels that touch none of each other's results wait for the same tiles, and run side by side."""
         words, tickets, needed = list(binding.values), 0, 0
         read, written = set[Any](), set[Any]()
+        ahead = self._prefetches(binding, positions)
         for position in positions:
             operands = self.launches[position].kernel.operands
             places = [(self._slots.get(o.buffer, o.buffer), o.written) for o in operands]
@@ -71,10 +88,8 @@ class GpuPlan(BufferPlan):
             for place, writes in places:
                 (written if writes else read).add(place)
             first, tickets = tickets, tickets + binding.tiles[position]
-            words += [self.code.functions[position], first, tickets, needed]
-            row = binding.table[self.rows[position] + ROW_OPERANDS : self.rows[position + 1]]
-            addresses = (row[::2] + 1 << program.REGION_SHIFT) + row[1::2]
-            words += [program.LINK_OPERANDS + len(operands), *addresses.tolist()]
+            words += [self.code.functions[position], first, tickets, needed, *ahead.get(position, (0, 0))]
+            words += [program.LINK_OPERANDS + len(operands), *self._addresses(binding, position)]
         table = self.device.tensor(np.array(words, np.int64))
         fixed = [
             table.memory,
@@ -83,4 +98,28 @@ class GpuPlan(BufferPlan):
             self._counters.memory,
         ]
         groups = min(tickets, self.device.target.units)
-        return Call(self.kernel(positions[0]), fixed, [FAULT, *range(self._region_count)], groups)
+        return Call(
+            self.kernel(positions[0]),
+            fixed,
+            [FAULT, *range(self._region_count)],
+            groups,
+            self.device.target.threads,
+        )
+
+    def _addresses(self, binding: Binding, position: int) -> list[int]:
+        row = binding.table[self.rows[position] + ROW_OPERANDS : self.rows[position + 1]]
+        return ((row[::2] + 1 << program.REGION_SHIFT) + row[1::2]).tolist()
+
+    def _prefetches(self, binding: Binding, positions: list[int]) -> dict[int, tuple[int, int]]:
+        """For each kernel that keeps most units busy: the next product's weights, and a tile's share of them."""
+        weights, found, upcoming = {}, {}, None
+        for position in positions:
+            operands = zip(self.launches[position].kernel.operands, self._addresses(binding, position))
+            for operand, address in operands:
+                if operand.buffer.contents and operand.buffer.contents.pack and not operand.offset:
+                    weights[position] = address, int(operand.buffer.nbytes)
+        for position in reversed(positions):
+            if upcoming and 2 * binding.tiles[position] >= self.device.target.units:
+                found[position], upcoming = (upcoming[0], upcoming[1] // binding.tiles[position]), None
+            upcoming = weights.get(position, upcoming)
+        return found if sum(nbytes for _, nbytes in weights.values()) > CACHED_BYTES else {}

@@ -1,4 +1,4 @@
-"""Attention on tensor cores, with the scores in registers and the softmax kept up as keys go by.
+"""Attention on mma.sync, with the scores in registers and the softmax kept up as keys go by.
 
 A warp takes 16 queries. Where there are few, several warps divide the keys among them and merge their
 results. Where there are many, each warp reads some keys and values for the whole group.
@@ -14,14 +14,14 @@ from onnx_exec.ir import dtypes
 from onnx_exec.ir.indexing import Axis, count, estimate
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
-from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Load, Reduce
+from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Reduce
 from onnx_exec.kernels.opencl.gpu.direct import multiply, multiply_fragments
 from onnx_exec.kernels.opencl.gpu.fragments import WARPS, Fragments, Warps
 from onnx_exec.kernels.opencl.gpu.matrices import output_spots
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, WAIT, GpuPrinter, Spot, lane, vector
+from onnx_exec.kernels.opencl.gpu.softmax import Softmax, local_bytes
 from onnx_exec.kernels.opencl.gpu.tiling import CHUNK, chained_local_bytes
 from onnx_exec.kernels.opencl.loops import materialise
-from onnx_exec.kernels.opencl.printer import Printed
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product
 from onnx_exec.kernels.opencl.target import Target
 
@@ -78,11 +78,7 @@ def tilings(step: Attention, target: Target) -> list[Tiling]:
     for shares in (8, 4, 2, 1):
         warps = Warps(WARPS // shares, 1, shares, 1, n)
         fills = heads * ceil_div(queries, 16) <= target.units * warps.rows
-        if (
-            fills
-            and (shares == 1 or keys > 8 * shares)
-            and _local_bytes(warps) <= chained_local_bytes(target)
-        ):
+        if fills and (shares == 1 or keys > 8 * shares) and local_bytes(warps) <= chained_local_bytes(target):
             block = min(16 * ceil_div(keys, 16 * shares), 64 if head <= 64 else 32)
             found.append(Tiling(warps, block, 1))
     block = 32 if head <= 64 else 16
@@ -97,74 +93,48 @@ def _staged_bytes(step: Attention, tiling: Tiling) -> int:
     return 2 * WARPS * tiling.keys * chunks * CHUNK
 
 
-def _local_bytes(warps: Warps) -> int:
-    return warps.partial_bytes + 8 * warps.depth * warps.height if warps.depth > 1 else 0
-
-
-def _without_flat_masks(score: Expr) -> Expr:
-    """Exporters leave masks that hold one number all over."""
-    flat = {}
-    for x in expr.walk(score):
-        contents = x.buffer.contents if isinstance(x, Load) else None
-        if contents and not contents.pack and contents.source.dtype == x.dtype and contents.source.size:
-            first = contents.source.flat[0]
-            if (contents.source == first).all():
-                flat[x] = Const(first.item(), x.dtype)
-    return expr.rewriter({}, flat)(score)
-
-
-def generate(step: Attention, dtype: np.dtype, target: Target) -> list[Kernel]:
-    return [_Attention(step, dtype, tilings(step, target)[0], target).kernel()]
+def generate(step: Attention, dtype: np.dtype, tiling: Tiling, target: Target) -> list[Kernel]:
+    return [_Attention(step, dtype, tiling, target).kernel()]
 
 
 class _Attention:
     def __init__(self, step: Attention, dtype: np.dtype, tiling: Tiling, target: Target) -> None:
         self.step, self.dtype, self.tiling, self.warps = step, dtype, tiling, tiling.warps
         self.code = code = GpuPrinter(target, step.store)
-        self.score = _without_flat_masks(step.score)
-        self.height = 16 * self.warps.m
         together = WARPS if tiling.staged else 1
-        blocks = ceil_div(step.query.extent, self.height * together) * together
+        blocks = ceil_div(step.query.extent, 16 * together) * together
         self.blocks = [*step.batch, Axis("block", blocks)]
         self.tile = Axis("tile", ceil_div(count(self.blocks), self.warps.rows))
         self.sums = Fragments(
             code, self.warps, lambda row, n, width: output_spots(code, *self._row(row), step.column, n, width)
         )
         self.rows = [self._row(row)[0] for row in self.sums.rows()]
+        self.softmax = Softmax(step, self.sums, self.rows)
 
     def _row(self, row: Size) -> tuple[dict[Symbol, Size], list[str]]:
         """The head and the query of one of the tile's rows."""
         code, query = self.code, self.step.query
-        at, inside = code.locate("block", self.tile.index * self.warps.rows + row // self.height, self.blocks)
-        index, tests = code.clamp(
-            "query", at[self.blocks[-1]] * self.height + row % self.height, query.extent
-        )
+        at, inside = code.locate("block", self.tile.index * self.warps.rows + row // 16, self.blocks)
+        index, tests = code.clamp("query", at[self.blocks[-1]] * 16 + row % 16, query.extent)
         return {**at, query: index}, [*inside, *tests]
 
     def kernel(self) -> Kernel:
         code, step, warps, keys = self.code, self.step, self.warps, self.tiling.keys
-        count_rows = len(self.rows)
-        code.line(f"float top[{count_rows}] = {{{', '.join(['-INFINITY'] * count_rows)}}};")
-        code.line(f"float total[{count_rows}] = {{0}}, peak[{count_rows}], other[{count_rows}];")
         code.line(WAIT)
         queries = [self._read(step.q, row, step.depth) for row in self.rows]
         with code.bind(self.rows[0]):
             for first, key_words, value_words in (
                 self._staged_blocks() if self.tiling.staged else self._blocks()
             ):
-                code.line(f"float scores[{warps.m * keys // 2}] = {{0}};")
+                code.line(f"float scores[{keys // 2}] = {{0}};")
                 for rows, columns in zip(zip(*queries), zip(*key_words)):
                     multiply(code, self.dtype, "scores", rows, columns)
-                self._score(first)
-                self._soften()
+                self.softmax.take(first, keys)
                 self._mix(value_words)
-        self._across_quad("total", "{} + {}")
-        self._normalise()
+        self.softmax.normalise()
         self.sums.finish(step.total, step.store)
-        sides = (count(step.batch), step.query.extent, step.key.extent, step.depth.extent)
-        label = "attention {} of {} x {} x {}".format(*map(estimate, sides))
-        local_bytes = _staged_bytes(step, self.tiling) if self.tiling.staged else _local_bytes(warps)
-        return code.finished(label, self.tile.extent, local_bytes, self.tiling.resident)
+        memory = _staged_bytes(step, self.tiling) if self.tiling.staged else local_bytes(warps)
+        return code.finished(f"attention {step.label}", self.tile.extent, memory, self.tiling.resident)
 
     def _blocks(self) -> Iterator[Block]:
         keys, shares = self.tiling.keys, self.warps.depth
@@ -220,97 +190,13 @@ class _Attention:
                 words.append(code.bits(x, self.dtype, tests).text)
         return words
 
-    @staticmethod
-    def _held(array: str, fragments: int, row: int) -> list[str]:
-        """The elements of an array of fragments that lie in one of this lane's rows."""
-        return [
-            f"{array}[{(row // 2 * fragments + n) * 4 + row % 2 * 2 + e}]"
-            for n in range(fragments)
-            for e in (0, 1)
-        ]
-
-    def _scores(self, row: int) -> list[str]:
-        return self._held("scores", self.tiling.keys // 8, row)
-
-    def _score(self, first: Size) -> None:
-        code, step = self.code, self.step
-        for r, row in enumerate(self.rows):
-            scores = iter(self._scores(r))
-            for n in range(0, self.tiling.keys, 8):
-                for spot in output_spots(code, row, [], step.key, first + n + self.sums.quad * 2, 2):
-                    held = [next(scores) for _ in range(spot.width)]
-                    code.preload(self.score, [spot], weights=False)
-                    with code.visit(spot), code.block():
-                        product = code.let(f"float{spot.width}".rstrip("1"), vector("float", held))
-                        code.define(step.product, Printed(product, spot.width))
-                        value = code.value(self.score)
-                        for e, name in enumerate(held):
-                            outside = f"!({' && '.join(spot.tests)}) ? -INFINITY : " if spot.tests else ""
-                            code.line(f"{name} = {outside}{lane(value, e)};")
-
-    def _across_quad(self, array: str, combine: str) -> None:
-        for mask in (1, 2):
-            self.code.line(f"SHUFFLE(other, {array}, {len(self.rows)}, {mask});")
-            for r in range(len(self.rows)):
-                self.code.line(f"{array}[{r}] = {combine.format(f'{array}[{r}]', f'other[{r}]')};")
-
-    def _soften(self) -> None:
-        """Turn the scores into powers, and rescale what was summed under an earlier maximum."""
-        code = self.code
-        for r in range(len(self.rows)):
-            code.line(f"peak[{r}] = top[{r}];")
-            for score in self._scores(r):
-                code.line(f"peak[{r}] = fmax(peak[{r}], {score});")
-        self._across_quad("peak", "fmax({}, {})")
-        for r in range(len(self.rows)):
-            base = code.let("float", f"fmax(peak[{r}], -FLT_MAX)")
-            fade = code.let("float", f"quick_exp(top[{r}] - {base})")
-            code.line(f"top[{r}] = peak[{r}];")
-            for score in self._scores(r):
-                code.line(f"{score} = quick_exp({score} - {base});")
-            code.line(f"total[{r}] = total[{r}] * {fade} + {' + '.join(self._scores(r))};")
-            code.line(" ".join(f"{held} *= {fade};" for held in self._held("sums", self.warps.n, r)))
-
     def _mix(self, value_words: list[list[str]]) -> None:
         code = self.code
         for n, words in enumerate(value_words):
             b = [f"({word}).{half}" for word in words for half in ("xy", "zw")]
-            weights = [f"scores[{8 * n + e}]" for e in range(8)]
-            rounded = code.pack(weights, self.dtype)
+            rounded = self.softmax.weights(n, self.dtype)
             multiply_fragments(code, self.dtype, "sums", [rounded.text], b)
             if estimate(self.step.key.extent) <= FEW_KEYS:
                 kept = code.unpack(rounded, self.dtype)
-                rest = code.pack(
-                    [f"{weight} - {lane(kept, e)}" for e, weight in enumerate(weights)], self.dtype
-                )
+                rest = code.pack([f"scores[{8 * n + e}] - {lane(kept, e)}" for e in range(8)], self.dtype)
                 multiply_fragments(code, self.dtype, "sums", [rest.text], b)
-
-    def _normalise(self) -> None:
-        """Divide by the whole row's total, so that the warps' sums only have to be added."""
-        code, warps = self.code, self.warps
-        if warps.depth > 1:
-            code.line(f"local float2 *notes = (local float2 *)(shared + {warps.partial_bytes});")
-            with code.block(f"if ({code.text(self.sums.quad)} == 0)"):
-                for r, row in enumerate(self.sums.rows()):
-                    at = code.text(row * warps.depth + self.sums.share)
-                    code.line(f"notes[{at}] = (float2)(top[{r}], total[{r}]);")
-            code.line(BARRIER)
-        for r, row in enumerate(self.sums.rows()):
-            own, whole = "1", f"total[{r}]"
-            if warps.depth > 1:
-                notes = [
-                    code.let("float2", f"notes[{code.text(row * warps.depth + n)}]")
-                    for n in range(warps.depth)
-                ]
-                base = "-FLT_MAX"
-                for note in notes:
-                    base = code.let("float", f"fmax({base}, {note}.x)")
-                own = f"quick_exp(top[{r}] - {base})"
-                whole = code.let(
-                    "float", " + ".join(f"{note}.y * quick_exp({note}.x - {base})" for note in notes)
-                )
-            scale = code.let("float", f"{own} * quick_inverse({whole})")
-            keep = f"!({whole} > 0) ? 0 : " if self.step.zero_masked else ""
-            code.line(
-                " ".join(f"{held} = {keep}{held} * {scale};" for held in self._held("sums", warps.n, r))
-            )

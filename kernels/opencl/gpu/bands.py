@@ -62,7 +62,7 @@ def absorb(step: Stencil, product: Product, target: Target) -> Stencil | None:
     narrow = product.narrow is not None and product.store.buffer.dtype == product.narrow
     if not (fixed and narrow) or step.channel.extent % 8 or count(product.depth) > MAX_DEPTH:
         return None
-    suits = Matrices(product).has_vectors(8) and bands(_shape(step, product), target)
+    suits = Matrices(product).has_vectors(8) and tilings(step, product, target)
     return replace(step, producer=product) if suits else None
 
 
@@ -71,7 +71,7 @@ def _block_sides(extent: int, unit: int) -> list[int]:
 
 
 @functools.lru_cache(256)
-def bands(shape: _Shape, target: Target) -> list[Band]:
+def _bands(shape: _Shape, target: Target) -> list[Band]:
     """Best first, by an estimate of the instructions that a compute unit has to issue."""
     window, chunks, costs = shape.window, ceil_div(shape.depth, CHUNK), {}
     patches = [Patch(2, 2, 7), Patch(2, 2, 4), Patch(2, 1, 7), Patch(2, 2, 2), Patch(2, 1, 2), Patch(2, 1, 1)]
@@ -108,8 +108,12 @@ def bands(shape: _Shape, target: Target) -> list[Band]:
     return sorted(costs, key=costs.__getitem__)
 
 
-def generate(step: Stencil, product: Product, target: Target) -> list[Kernel]:
-    return [_Band(step, product, bands(_shape(step, product), target)[0], target).kernel()]
+def tilings(step: Stencil, product: Product, target: Target) -> list[Band]:
+    return _bands(_shape(step, product), target)
+
+
+def generate(step: Stencil, product: Product, band: Band, target: Target) -> list[Kernel]:
+    return [_Band(step, product, band, target).kernel()]
 
 
 class _Band:
@@ -135,9 +139,8 @@ class _Band:
         self._run_stencil()
         sides = "x".join(map(str, (*band.outputs, band.warps.width)))
         label = f"stencil {self.step.label} after gemm {self.product.label}, in blocks of {sides}"
-        return code.finished(
-            label, count(self.grid), 2 * math.prod(band.inputs) * band.warps.width, band.resident
-        )
+        memory = 2 * math.prod(band.inputs) * band.warps.width
+        return code.finished(label, count(self.grid), memory, band.resident, small=band.resident == 1)
 
     def _convolve(self) -> None:
         code, band, warps, matrices = self.code, self.band, self.band.warps, Matrices(self.product)
@@ -159,7 +162,7 @@ class _Band:
         code.line(f"uint4 weights[{chunks * warps.n}];")
         for n in range(chunks):
             panels.load(sums, self.at[self.panel], n, n)
-        code.preload(store, sums.spots()[: warps.n // warps.run], weights=True)
+        code.preload(store, sums.spots(), weights=True)
         if band.resident == 1 or self._turns() == 1:
             self._outputs(0).preload()
         code.line(WAIT)

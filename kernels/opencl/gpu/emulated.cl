@@ -28,6 +28,7 @@ INLINE uint pack_bf16(const float low, const float high) {
 }
 
 #define quick_exp exp
+#define quick_tanh tanh
 #define quick_at_least(x, bound) (x < bound ? bound : x)
 #define quick_at_most(x, bound) (x > bound ? bound : x)
 #define quick_inverse(x) (1 / (x))
@@ -81,15 +82,48 @@ INLINE uint pack_bf16(const float low, const float high) {
 #define AWAIT_PRODUCTS(left)
 #define PIN(sums, count)
 
+// Roles run one after the other, so a ring must be long enough for all that a group copies.
+#define OTHERWISE(condition) MEET; if (condition)
+#define COPY_BLOCK(to, from, bytes, signal) copy_vectors((local uint4 *)(to), (global const uint4 *)(from), bytes / 16)
+#define SET_UP_SIGNALS(signals, count, arrivals)
+#define SIGNAL(signal)
+#define SIGNAL_AFTER_COPIES(signal)
+#define AWAIT_SIGNAL(signal, time)
+#define KEEP_REGISTERS(count)
+#define TAKE_REGISTERS(count)
+#define uniform(value) (value)
+
+INLINE void copy_vectors(local uint4 *to, global const uint4 *from, const int count) {
+    for (int n = 0; n < count; n++) to[n] = from[n];
+}
+
+// A description is a start, the bytes between blocks along the depth and across it, and between their lines.
 #define DESCRIBE(pointer) ((pointer) - shared) / 16
-#define WGMMA(type, N, sums, a, b) \
+#define ROWS_AT(description) (int4)((description) * 16, 16, 1024, 128)
+#define BLOCKS_AT(description, along, across) (int4)((description) * 16, along, across, 16)
+
+INLINE local char *element_at(local char *shared, const int4 layout, const int n, const int k, const int transposed) {
+    const int line = (transposed ? k : n) % 8, place = (transposed ? n : k) % 8;
+    const int at = layout.x + k / 8 * layout.y + n / 8 * layout.z + line * layout.w + 2 * place;
+    return shared + (layout.w == 128 ? at ^ (at >> 7 & 7) << 4 : at);
+}
+
+#define ELEMENT(type, layout, n, k, transposed) \
+    unpack_##type(*(local ushort *)element_at(shared, layout, n, k, transposed)).x
+#define EACH_TERM(N, sums, adds) \
     for (int i_ = 0; i_ < N / 2; i_++) \
-        for (int k_ = 0; k_ < 8; k_++) { \
-            const int at_ = (a) * 16 + ((int)get_local_id(0) / 32 % 4 * 16 + ROW(i_)) * 128 + k_ * 4; \
-            local char *weight_ = shared + (b) * 16 + i_ / 4 * 1024 + k_ / 4 * 128 + COLUMN(i_) * 16 + k_ % 4 * 4; \
-            sums[i_] += dot(unpack_##type(*(local uint *)(shared + (at_ ^ (at_ >> 7 & 7) << 4))), \
-                            unpack_##type(*(local uint *)weight_)); \
-        }
+        for (int k_ = (adds ? 0 : ((sums)[i_] = 0)), n_ = i_ / 4 * 8 + COLUMN(i_); k_ < 16; k_++)
+
+#define WGMMA(type, N, sums, a, b, adds) EACH_TERM(N, sums, adds) \
+    (sums)[i_] += ELEMENT(type, a, (int)get_local_id(0) / 32 % 4 * 16 + ROW(i_), k_, 0) * ELEMENT(type, b, n_, k_, 0)
+
+#define WGMMA_HELD(type, N, sums, a, b, adds) { \
+    vstore4(a, 0, SLOT(LANE)); \
+    MEET; \
+    EACH_TERM(N, sums, adds) (sums)[i_] += ELEMENT(type, b, n_, k_, 1) * \
+        unpack_##type(SLOT(ROW(i_) % 8 * 4 + k_ / 2 % 4)[k_ / 8 * 2 + ROW(i_) / 8] >> k_ % 2 * 16).x; \
+    MEET; \
+}
 
 #define FENCE mem_fence(CLK_GLOBAL_MEM_FENCE)
 #define acquire(counter) atomic_add(counter, 0)

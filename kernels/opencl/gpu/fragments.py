@@ -64,7 +64,7 @@ class Fragments:
     ) -> None:
         self.code, self.warps = code, warps
         self.lane = code.integer("lane", code.thread % 32, 32)
-        warp = code.integer("warp", code.thread // 32, WARPS)
+        warp = code.integer("warp", code.thread // 32, code.target.threads // 32)
         self.first_row = code.integer("top", warp % warps.rows, warps.rows) * 16 * warps.m
         self.first_fragment = (
             code.integer("left", warp // warps.rows % warps.columns, warps.columns) * warps.n
@@ -85,8 +85,8 @@ class Fragments:
     def _held(self) -> list[tuple[Size, Size, list[str]]]:
         """The row, the first column and the sums of each of this lane's vectors."""
         warps, held = self.warps, []
-        for half, row in enumerate(self.rows()):
-            for first in range(0, warps.n, warps.run):
+        for first in range(0, warps.n, warps.run):
+            for half, row in enumerate(self.rows()):
                 start = (half // 2 * warps.n + first) * 4 + half % 2 * 2
                 sums = [f"sums[{start + 4 * n + pair}]" for n in range(warps.run) for pair in range(2)]
                 held.append((row, (self.first_fragment + first) * 8 + self.quad * len(sums), sums))
@@ -143,10 +143,10 @@ def store_sums(
     code: GpuPrinter, spots: Sequence[Spot], sums: Sequence[str], total: Slot, store: Store
 ) -> None:
     """Run the epilogue at each spot, on as many of the `sums` as it is wide."""
-    taken = 0
+    taken, batch = 0, BATCH if len(sums) <= 128 else BATCH // 2
     for n, spot in enumerate(spots):
-        if n % BATCH == 0:
-            code.preload(store, spots[n : n + BATCH], weights=False)
+        if n % batch == 0:
+            code.preload(store, spots[n : n + batch], weights=False)
         code.preload(store, [spot], weights=True)
         with code.visit(spot):
             values = Printed(vector("float", sums[taken : taken + spot.width]), spot.width)

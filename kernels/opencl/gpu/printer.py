@@ -17,6 +17,7 @@ from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Guarded, Load, Reduce, Slot, Store
 from onnx_exec.kernels.opencl.functions import c_type, suffix
+from onnx_exec.kernels.opencl.gpu import approximate
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
@@ -25,24 +26,6 @@ NARROW = {dtypes.FLOAT16: "f16", dtypes.BFLOAT16: "bf16"}
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 # Where a tile starts to need the results of earlier steps. Only weights may be read before it.
 WAIT = "// The inputs are ready from here on."
-# The functions that do not turn an error in the last bit into a large one.
-_SMOOTH = frozenset(
-    "add subtract multiply divide negative absolute maximum minimum exp erf sigmoid tanh sqrt".split()  # noqa: SIM905
-)
-_QUICK = {
-    "exp": "quick_exp({})",
-    "erf": "quick_erf({})",
-    "sigmoid": "quick_inverse(1 + quick_exp(-{}))",
-    "divide": "{} * quick_inverse({})",
-    "at_least": "quick_at_least({}, {})",
-    "at_most": "quick_at_most({}, {})",
-}
-# Abramowitz and Stegun's 7.1.26, which is good to 1.5e-7.
-_QUICK_ERF = """INLINE float quick_erf(const float x) {
-    const float t = quick_inverse(fabs(x) * 0.3275911f + 1);
-    const float p = ((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f;
-    return copysign(1 - (p * t + 0.254829592f) * t * quick_exp(-x * x), x);
-}"""
 
 
 @dataclass
@@ -79,15 +62,21 @@ class GpuPrinter(Printer):
         self.quick = (
             self.has_ptx
             and all(result.buffer.dtype in NARROW for result in results)
-            and all(x.function in _SMOOTH for x in expr.walk(*results) if isinstance(x, Call))
+            and all(x.function in approximate.SMOOTH for x in expr.walk(*results) if isinstance(x, Call))
         )
         self.thread = self.integer("thread", "get_local_id(0)", target.threads)
 
     def finished(
         self, label: str, tiles: Size, local_bytes: int = 0, resident: int = 0, small: bool = True
     ) -> Kernel:
-        chained = small and "chains" in self.target.features and estimate(tiles) <= self.target.units
-        return replace(self.kernel(label, tiles, local_bytes), chained=chained, resident=resident)
+        chained = small and "chains" in self.target.features and estimate(tiles) <= 2 * self.target.units
+        kernel = self.kernel(label, tiles, local_bytes)
+        return replace(kernel, chained=chained, resident=resident, threads=self.target.threads)
+
+    def in_direction(self, item: Size, items: Size) -> Size:
+        """For a group that works through many tiles: see `backwards` in the program."""
+        ahead, back = self.text(item), self.text(items - 1 - item)
+        return self.integer("item", f"backwards ? {back} : {ahead}", items)
 
     def local_buffer(self, name: str, dtype: np.dtype) -> Buffer:
         """The group's local memory, as a buffer of narrow floats to access in aligned vectors."""
@@ -174,6 +163,17 @@ class GpuPrinter(Printer):
             return None
         return self.at(load.buffer, start), ["0"] if tests is None else tests, fill.value
 
+    def can_copy(self, x: Expr, dtype: np.dtype) -> bool:
+        source = self.source(x, dtype)
+        return source is not None and source[2] == 0
+
+    def copy(self, start: Size, offset: int, x: Expr, dtype: np.dtype, tests: Sequence[str]) -> None:
+        """Start to copy the vector to a byte of local memory, or zeros unless the `tests` hold."""
+        source = self.source(x, dtype)
+        assert source is not None
+        inside = " && ".join([*tests, *source[1]]) or 1
+        self.line(f"COPY(shared + ({self.text(start)}), {offset}, {source[0]}, {inside});")
+
     def _raw(self, x: Expr, dtype: np.dtype, tests: Sequence[str] = ()) -> Printed | None:
         found = self.source(x, dtype) if self.has_ptx and dtype in NARROW else None
         if found is None or not (found[2] == 0 or np.isinf(found[2])):
@@ -250,24 +250,18 @@ class GpuPrinter(Printer):
     def formula(
         self, function: str, values: Sequence[Printed], operand: np.dtype, result: np.dtype
     ) -> Printed:
-        if not self.quick or result != dtypes.FLOAT32 or function not in _QUICK:
+        if not self.quick or result != dtypes.FLOAT32 or function not in approximate.FORMULAS:
             return super().formula(function, values, operand, result)
-        if function == "erf":
-            self.helpers["quick_erf"] = _QUICK_ERF
+        if function in approximate.HELPERS:
+            self.helpers[f"quick_{function}"] = approximate.HELPERS[function]
         width = max(value.width for value in values)
-        lanes = [_QUICK[function].format(*(lane(value, n) for value in values)) for n in range(width)]
+        lanes = [
+            approximate.FORMULAS[function].format(*(lane(value, n) for value in values)) for n in range(width)
+        ]
         return Printed(vector("float", lanes), width)
 
     def _call(self, x: Call) -> Printed:
-        divisor = x.args[-1]
-        if (
-            self.quick
-            and x.function == "divide"
-            and isinstance(divisor, Const)
-            and abs(divisor.value) > 1e-30
-        ):
-            return super()._call(Call("multiply", [x.args[0], Const(1 / divisor.value, x.dtype)]))
-        return super()._call(x)
+        return super()._call(approximate.simplified(x) if self.quick else x)
 
 
 def _plain_loads(root: Expr) -> list[Load]:

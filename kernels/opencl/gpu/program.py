@@ -4,7 +4,9 @@ A kernel gets a launch of its own, or is `chained`: one launch of `run` then tak
 kernels. Its work-groups draw tickets from a counter, one for each tile. A tile reads its weights,
 and then waits until a number of tiles has finished, all of which have lower tickets than its own.
 A group works through its tickets in order, so the lowest unfinished tile can always go on, however
-few groups are resident.
+few groups are resident. While it waits, it has the cache fetch a share of a later step's weights.
+
+Every other launch of a single kernel takes its tiles `backwards`, and so starts on what the cache still holds.
 """
 
 import re
@@ -19,10 +21,12 @@ from onnx_exec.kernels.opencl.target import Target
 
 # A chain's words are the symbols' values, then a link for each kernel. A link starts with these
 # fields, and goes on with its operands: one more than a region's number, above a byte offset.
-LINK_FUNCTION, LINK_FIRST, LINK_END, LINK_NEEDED, LINK_LENGTH, LINK_OPERANDS = range(6)
+LINK_FUNCTION, LINK_FIRST, LINK_END, LINK_NEEDED, LINK_AHEAD, LINK_SHARE, LINK_LENGTH, LINK_OPERANDS = range(
+    8
+)
 REGION_SHIFT = 48
 # What `run` has room for, in local memory and among its arguments.
-CHAIN_WORDS, MAX_REGIONS = 1536, 64
+CHAIN_WORDS, MAX_REGIONS = 2048, 64
 CHAIN_BYTES = 8 * CHAIN_WORDS + 1024
 # The counters of tickets, finished tiles and groups that have left lie this many ints apart.
 COUNTER_INTS = 64
@@ -31,10 +35,15 @@ _TURN = f"""typedef struct {{
     global int *counters;
     // The finished tiles that this one needs, those that the group knows of, and its next ticket.
     int needed, seen, next;
+    // Weights to prefetch.
+    global const char *ahead;
+    int bytes;
 }} Turn;
 
 // Returns 0, in a way that keeps the compiler from reading through a pointer any earlier.
 INLINE long await_inputs(Turn *turn) {{
+    for (int n = (get_local_size(0) - 1 - get_local_id(0)) * 128; n < turn->bytes; n += get_local_size(0) * 128)
+        PREFETCH(turn->ahead + n);
     if (get_local_id(0) == 0 && turn->seen < turn->needed)
         while (acquire(turn->counters + {COUNTER_INTS}) < turn->needed) {{}}
     turn->seen = turn->needed;
@@ -57,12 +66,14 @@ void run(global const long *chain, const int words, const int tickets, global in
         table[n] = (word & (1L << {REGION_SHIFT}) - 1) + ({{addresses}}0);
     }}}}
     barrier(CLK_LOCAL_MEM_FENCE);
-    Turn turn = {{{{counters, 0, 0, 0}}}};
+    Turn turn = {{{{counters}}}};
     local const long *link = table + {{symbols}};
     for (int ticket = drawn; ticket < tickets; ticket = drawn) {{{{
         while (ticket >= (int)link[{LINK_END}]) link += (int)link[{LINK_LENGTH}];
         const int tile = ticket - (int)link[{LINK_FIRST}];
         turn.needed = link[{LINK_NEEDED}];
+        turn.bytes = link[{LINK_SHARE}];
+        turn.ahead = (global const char *)link[{LINK_AHEAD}] + tile * turn.bytes;
         switch ((int)link[{LINK_FUNCTION}]) {{{{
 {{cases}}
         }}}}
@@ -83,7 +94,7 @@ def _definition(kernel: Kernel, symbols: Sequence[Symbol]) -> str:
     """A function's text after its name."""
     sizes = "".join(f", const int {symbol.name}" for symbol in symbols)
     pointers = "".join(f",\n        {kind}restrict p{n}" for n, kind in enumerate(pointer_types(kernel)))
-    body, turn = kernel.body, ""
+    body, turn = kernel.body, ", const int backwards"
     if kernel.chained:
         inputs = (n for n, operand in enumerate(kernel.operands) if operand.buffer.contents is None)
         wait = "const long ready = await_inputs(turn);" + "".join(f" p{n} += ready;" for n in inputs)
@@ -110,10 +121,12 @@ def _own_entry(number: int, kernel: Kernel, symbols: int, target: Target) -> str
         for n, kind in enumerate(types)
     )
     resident = f"RESIDENT({kernel.resident});\n    " if kernel.resident and "mma" in target.features else ""
-    return f"""kernel __attribute__((reqd_work_group_size({target.threads}, 1, 1)))
-void launch{number}(global const long *restrict table, const int first, global int *fault{regions}) {{
+    return f"""kernel __attribute__((reqd_work_group_size({kernel.threads or target.threads}, 1, 1)))
+void launch{number}(global const long *restrict table, const int first, const int backwards,
+        global int *fault{regions}) {{
     {resident}{_shared(kernel.local_bytes, target)}
-    step{number}(get_group_id(0), fault, shared{sizes}{pointers});
+    const int tile = backwards ? get_num_groups(0) - 1 - get_group_id(0) : get_group_id(0);
+    step{number}(tile, fault, shared, backwards{sizes}{pointers});
 }}"""
 
 

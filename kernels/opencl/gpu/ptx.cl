@@ -31,6 +31,12 @@ INLINE float quick_exp(const float x) {
     return power;
 }
 
+INLINE float quick_tanh(const float x) {
+    float result;
+    __asm__("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
 // These two keep NaN.
 #define DEFINE_BOUND(name, instruction) \
     INLINE float quick_##name(const float x, const float bound) { \
@@ -87,17 +93,44 @@ INLINE float quick_inverse(const float x) {
 #define RESIDENT(groups) __asm__ volatile("// resident: " #groups)
 #define HOPPER "// hopper: "
 
-// wgmma reads `a` as rows of 128 bytes in a swizzle, and `b` as 8x8 blocks, eight along the depth.
-// A description counts 16 bytes.
+// wgmma reads rows of 128 bytes in a swizzle, or 8x8 blocks that lie so many bytes apart along the depth
+// and across it. A description counts 16 bytes.
 #define DESCRIBE(pointer) (ADDRESS(pointer) >> 4 & 0x3fff)
 #define ROWS_AT(description) as_ulong((uint2)((description) + (1 << 16), 64 | 1 << 30))
-#define COLUMNS_AT(description) as_ulong((uint2)((description) + (8 << 16), 64))
+#define BLOCKS_AT(description, along, across) as_ulong((uint2)((description) + (along / 16 << 16), across / 16))
 #define PUBLISH_COPIES __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
 #define BEGIN_PRODUCTS __asm__ volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_PRODUCTS __asm__ volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory")
 #define AWAIT_PRODUCTS(left) __asm__ volatile(HOPPER "wgmma.wait_group.sync.aligned " #left ";" ::: "memory")
 // Keeps the compiler from moving the sums' uses across this point.
 #define PIN(sums, count) UNROLL for (int i_ = 0; i_ < count; i_++) __asm__ volatile("" : "+f"(sums[i_]) :: "memory")
+
+// A signal is given once so many work-items have arrived at it. It can then be given again.
+#define SET_UP_SIGNALS(signals, count, arrivals) UNROLL for (int i_ = 0; i_ < count; i_++) \
+    __asm__ volatile("mbarrier.init.shared.b64 [%0], " #arrivals ";" :: "r"(ADDRESS(signals + i_)) : "memory")
+#define SIGNAL(signal) __asm__ volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(ADDRESS(signal)) : "memory")
+#define SIGNAL_AFTER_COPIES(signal) \
+    __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(ADDRESS(signal)) : "memory")
+// Copies a block to local memory, and arrives at the signal when that is done.
+#define COPY_BLOCK(to, from, bytes, signal) \
+    __asm__ volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%2], " #bytes ";\n" \
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], " #bytes ", [%2];" \
+            :: "r"(ADDRESS(to)), "l"(from), "r"(ADDRESS(signal)) : "memory")
+// Waits until the signal has been given for the time with this number, counted from 0.
+#define AWAIT_SIGNAL(signal, time) \
+    __asm__ volatile("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra AGAIN;}" \
+            :: "r"(ADDRESS(signal)), "r"((time) & 1) : "memory")
+
+// Warpgroups that have different roles run side by side, and share out the group's registers.
+#define OTHERWISE(condition) else
+#define KEEP_REGISTERS(count) __asm__ volatile(HOPPER "setmaxnreg.dec.sync.aligned.u32 " #count ";")
+#define TAKE_REGISTERS(count) __asm__ volatile(HOPPER "setmaxnreg.inc.sync.aligned.u32 " #count ";")
+
+// Shows the compiler that a whole warp has this value.
+INLINE int uniform(int value) {
+    __asm__ volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+    return value;
+}
 
 #define FENCE __asm__ volatile("fence.acq_rel.gpu;" ::: "memory")
 

@@ -133,8 +133,8 @@ class Outputs:
                 code.store_total(spot.tests, step.total, total, step.store)
 
 
-def generate(step: Stencil, target: Target) -> list[Kernel]:
-    code, patch = GpuPrinter(target, step.store), patches(step, target)[0]
+def generate(step: Stencil, patch: Patch, target: Target) -> list[Kernel]:
+    code = GpuPrinter(target, step.store)
     lengths = [_lengths(step, patch).get(axis, 1) for axis in step.axes]
     grid = [Axis(axis.name, ceil_div(axis.extent, length)) for axis, length in zip(step.axes, lengths)]
     tile = Axis("tile", ceil_div(count(grid), target.threads))

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from onnx_exec.ir.indexing import count
 from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl.gpu.fragments import WARPS, Warps
+from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.gpu.program import CHAIN_BYTES
+from onnx_exec.kernels.opencl.gpu.stages import ROW_BYTES, STAGE
 from onnx_exec.kernels.opencl.target import Target
 
-# The depths that the direct template reads at once, and that a stage of the staged one holds.
-CHUNK, STAGE = 32, 64
+# The depths that the direct template reads at once.
+CHUNK = 32
 # Local memory is taken from the first-level cache, which the other steps of a chain need.
 CHAINED_LOCAL_BYTES = 128 << 10
 
@@ -30,8 +33,16 @@ class Shape:
     vectors: bool
     copies: bool
     light: bool
-    # The products of this shape that can run side by side.
-    siblings: int
+    # Whether the number of rows is the only size that may change from call to call.
+    fixed: bool
+
+    @staticmethod
+    def of(matrices: Matrices, width: int, copies: bool, target: Target) -> "Shape":
+        vectors, light = matrices.has_vectors(width), matrices.is_light(target)
+        fixed = all(
+            isinstance(n, int) for n in (count(matrices.step.batch), matrices.columns, matrices.depth)
+        )
+        return Shape(*matrices.dimensions, matrices.overlap, vectors, copies, light, fixed)
 
     def tiles(self, height: int, width: int, parts: int) -> int:
         return self.matrices * ceil_div(self.rows, height) * ceil_div(self.columns, width) * parts
@@ -61,6 +72,35 @@ class Staged:
     @property
     def local_bytes(self) -> int:
         return self.stages * (self.warps.height + self.warps.width) * 2 * STAGE
+
+
+@dataclass(frozen=True)
+class Piped:
+    # One team's.
+    warps: Warps
+    teams: int
+    stages: int
+    # The stages of a panel of weights that stays in local memory, if one does.
+    kept: int
+    groups: int
+    parts = resident = 1
+    small = False
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.stages * self.warps.height + (self.kept or self.stages) * self.warps.width) * ROW_BYTES
+
+    @property
+    def local_bytes(self) -> int:
+        return self.stage_bytes + 8 * (2 * self.stages + self.teams)
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        """Those of a work-item that copies, and of one that multiplies. Together they have all."""
+        workers = self.teams * self.warps.rows // 4
+        if workers == 2:
+            return (88, 208) if self.warps.m * self.warps.n <= 32 else (56, 224)
+        return {1: (128, 232), 3: (56, 152), 4: (64, 104)}[workers]
 
 
 @dataclass(frozen=True)
@@ -101,14 +141,12 @@ def chained_local_bytes(target: Target) -> int:
 
 def _splits(shape: Shape, height: int, width: int, target: Target) -> list[int]:
     """The numbers of parts that the depth may be split into: more than one only to fill idle units."""
-    fitting = (
-        n for n in (2, 3, 4, 6, 8, 16) if shape.tiles(height, width, n) * shape.siblings <= target.units
-    )
+    fitting = (n for n in (2, 3, 4, 6, 8, 16) if shape.tiles(height, width, n) <= target.units)
     return [1, *(n for n in fitting if shape.depth >= 128 * n)]
 
 
 def _is_small(shape: Shape, tiles: int, target: Target) -> bool:
-    return shape.light and tiles * shape.siblings <= target.units
+    return shape.light and tiles <= target.units
 
 
 def _direct_tilings(shape: Shape, target: Target) -> Iterator[Direct]:
@@ -151,6 +189,23 @@ def _staged_tilings(shape: Shape, target: Target) -> Iterator[Staged]:
                 yield Staged(warps, stages, overlapped, parts, resident, small)
 
 
+def _piped_tilings(shape: Shape, target: Target) -> Iterator[Piped]:
+    turns = ceil_div(shape.depth, STAGE)
+    # The teams, the warpgroups in each, and the fragments that a warp has registers for.
+    for teams, members, most in ((2, 1, 48), (1, 2, 48), (3, 1, 24), (1, 3, 24), (2, 2, 16)):
+        for m, n in itertools.product((1, 2), (4, 8, 12, 16, 24, 32)):
+            warps = Warps(4 * members, 1, 1, m, n)
+            panels, tiles = ceil_div(shape.columns, warps.width), shape.tiles(warps.height, warps.width, 1)
+            if m * n > most or (n > 4 and panels * warps.width > 1.34 * shape.columns):
+                continue
+            room = (target.local_bytes - 256) // ROW_BYTES
+            keeps = shape.fixed and shape.matrices == 1 and panels <= target.units < tiles
+            if keeps and (stages := min((room - turns * warps.width) // warps.height, 12)) >= 3:
+                yield Piped(warps, teams, stages, turns, target.units // panels * panels)
+            elif (stages := min(room // (warps.height + warps.width), 8)) >= 3:
+                yield Piped(warps, teams, stages, 0, min(target.units, tiles))
+
+
 class _Work(NamedTuple):
     """What a product asks of its busiest compute unit, or the nanoseconds that one of each takes."""
 
@@ -179,12 +234,11 @@ def _work(shape: Shape, tiling: Direct | Staged, target: Target) -> _Work:
     else:
         per_round, reading, overlap = STAGE, 1, 1
     rounds = ceil_div(shape.depth, per_round * tiling.parts)
-    together, apart = (shape.siblings, 1) if tiling.small else (1, shape.siblings)
-    waves = ceil_div(tiles * together, target.units)
-    exposed, share = apart * waves / min(tiling.resident, waves), apart * waves / 1000
+    waves = ceil_div(tiles, target.units)
+    exposed, share = waves / min(tiling.resident, waves), waves / 1000
     depth = share * rounds * per_round
     return _Work(
-        steps=apart,
+        steps=1,
         tiles=exposed,
         rounds=exposed * rounds,
         a=depth * warps.height * reading / overlap,
@@ -207,6 +261,8 @@ _NANOSECONDS = {
 
 
 def _estimate(shape: Shape, tiling: Direct | Staged, target: Target) -> float:
+    if isinstance(tiling, Piped):
+        return 1e12
     rates = _NANOSECONDS[type(tiling), tiling.small]
     nanoseconds = sum(map(operator.mul, _work(shape, tiling, target), rates))
     if isinstance(tiling, Staged) and not shape.copies:
@@ -220,6 +276,9 @@ def tensor_tilings(shape: Shape, target: Target) -> list[Direct | Staged]:
     """Best first."""
     stageable = shape.copies or (shape.vectors and shape.overlap == 1)
     options = [*_direct_tilings(shape, target), *(_staged_tilings(shape, target) if stageable else ())]
+    options += (
+        _piped_tilings(shape, target) if stageable and "roles" in target.features and not shape.light else ()
+    )
     return sorted(options, key=lambda tiling: _estimate(shape, tiling, target))
 
 

@@ -8,6 +8,7 @@ from graphs import assert_same, normal, parse, reference
 
 import onnx_exec
 from onnx_exec.kernels.opencl.gpu import program, tiling
+from onnx_exec.kernels.opencl.gpu.fragments import Warps
 from onnx_exec.runtime import gpu_plan, transfers
 
 # Each case's lengths: one as a number, one as a symbol, and others for the same kernels.
@@ -32,6 +33,8 @@ def prefer(monkeypatch, wanted):
         ("gemm", "chains", "fp16", "direct"),
         ("norm", "chains", "fp16", "reduce"),
         ("block", "chains", "fp16", "after gemm"),
+        ("activations", "ampere", "fp16", "direct"),
+        ("stem", "ampere", "fp16", "x 16 x 120"),
         ("attention", "chains", "fp16", "attention"),
     ],
 )
@@ -45,8 +48,31 @@ def test_staged_convolution(cpu, monkeypatch, target, precision, length):
     assert "staged" in check_case(CASES["conv"], gpu_like(cpu.handle, target), precision, (length,))
 
 
-def test_attention_with_its_keys_in_local_memory(cpu):
-    assert "attention" in check_case(CASES["attention"], gpu_like(cpu.handle, "hopper"), "fp16", (67,))
+@pytest.mark.parametrize(
+    ("teams", "members", "m", "kept"), [(2, 1, 2, False), (1, 2, 1, True), (3, 1, 1, True)]
+)
+def test_piped_convolution(cpu, monkeypatch, teams, members, m, kept):
+    """The emulation needs a ring that holds all of a group's tiles."""
+    ranked = tiling.tensor_tilings
+
+    def piped(shape, target):
+        warps, turns = Warps(4 * members, 1, 1, m, 4), -(-shape.depth // 64)
+        groups = 2 * -(-shape.columns // warps.width)
+        stages = turns * -(-shape.tiles(warps.height, warps.width, 1) // groups)
+        return (
+            [tiling.Piped(warps, teams, stages, turns * kept, groups)]
+            if shape.copies
+            else ranked(shape, target)
+        )
+
+    monkeypatch.setattr(tiling, "tensor_tilings", piped)
+    assert "piped" in check_case(CASES["conv"], gpu_like(cpu.handle, "hopper"), "fp16", (35,))
+
+
+@pytest.mark.parametrize(("target", "lengths"), [("ampere", (150,)), ("hopper", (83, 70))])
+def test_attention_with_its_keys_in_local_memory(cpu, target, lengths):
+    labels = check_case(CASES["heads"], gpu_like(cpu.handle, target), "fp16", lengths)
+    assert labels.count("gemm") == 1 and ("grouped" in labels) == (target == "hopper")
 
 
 @pytest.mark.parametrize("kind", [tiling.Direct, tiling.Staged])

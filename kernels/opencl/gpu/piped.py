@@ -1,0 +1,138 @@
+"""Large products on Hopper: one warpgroup copies operands into a ring of stages, and the others multiply.
+
+A group stays on its compute unit and works through many tiles. The warpgroups that multiply form teams,
+which take the tiles in turn, so that one team's epilogue runs beside the next one's products. Where a
+panel of weights fits beside the ring, the group keeps to that panel and copies it only once.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from onnx_exec.ir.indexing import count
+from onnx_exec.ir.sizes import Size, Symbol
+from onnx_exec.kernels.opencl.gpu import warpgroups
+from onnx_exec.kernels.opencl.gpu.matrices import Matrices
+from onnx_exec.kernels.opencl.gpu.printer import BARRIER, GpuPrinter
+from onnx_exec.kernels.opencl.gpu.stages import ROW_BYTES, Stages
+from onnx_exec.kernels.opencl.gpu.tiling import Piped
+from onnx_exec.kernels.opencl.steps import Kernel
+from onnx_exec.kernels.opencl.target import Target
+
+FENCE = True
+
+
+def generate(matrices: Matrices, dtype: np.dtype, tiling: Piped, target: Target) -> list[Kernel]:
+    return _Piped(matrices, dtype, tiling, target).kernels()
+
+
+class _Piped:
+    """Local memory holds the stages of `a`, those of `b`, and then three kinds of signal.
+
+    They say that a stage is full, that a stage is free, and that it is a team's turn.
+    """
+
+    def __init__(self, matrices: Matrices, dtype: np.dtype, tiling: Piped, target: Target) -> None:
+        self.matrices, self.tiling, self.warps = matrices, tiling, tiling.warps
+        self.team_threads = 32 * self.warps.rows
+        threads = tiling.teams * self.team_threads + warpgroups.THREADS
+        self.code = GpuPrinter(replace(target, threads=threads), matrices.step.store)
+        self.stages = Stages(self.code, matrices, dtype, self.warps)
+        self.tiles, self.turns = count(self.stages.grid), self.stages.turns
+        self.tile = Symbol("tile", 0, tiling.groups).size
+
+    def kernels(self) -> list[Kernel]:
+        code, tiling, warps = self.code, self.tiling, self.warps
+        code.line(f"local ulong *full = (local ulong *)(shared + {tiling.stage_bytes});")
+        code.line(f"local ulong *spent = full + {tiling.stages}, *called = spent + {tiling.stages};")
+        with code.block(f"if ({code.text(code.thread)} == 0)"):
+            code.line(f"SET_UP_SIGNALS(full, {tiling.stages}, {warpgroups.THREADS + 1});")
+            code.line(f"SET_UP_SIGNALS(spent, {tiling.stages + tiling.teams}, {warps.rows});")
+        code.line(f"PUBLISH_COPIES; {BARRIER}")
+        workers = code.target.threads // warpgroups.THREADS - 1
+        worker = code.integer(
+            "worker", f"uniform({code.text(code.thread // warpgroups.THREADS)})", workers + 1
+        )
+        copying, multiplying = tiling.registers
+        with code.block(f"if ({code.text(worker)} == {workers})"):
+            code.line(f"KEEP_REGISTERS({copying});")
+            self._copy()
+        with code.block(f"OTHERWISE({code.text(worker)} < {workers})"):
+            code.line(f"TAKE_REGISTERS({multiplying});")
+            self._multiply(worker)
+        kept = ", kept" * bool(tiling.kept)
+        label = self.matrices.label(
+            f"piped {tiling.teams} of {warps.height}x{warps.width}*{tiling.stages}{kept}"
+        )
+        return self.matrices.kernels(code, code.finished(label, tiling.groups, tiling.local_bytes, 1, False))
+
+    def _slot(self, item: Size, turn: Size) -> tuple[Size, str]:
+        """The stage that holds a turn of a tile, and how often the ring has been gone round."""
+        code, stages = self.code, self.tiling.stages
+        position = code.integer("position", item // self.tiling.groups * self.turns + turn)
+        return code.integer("slot", position % stages, stages), code.text(position // stages)
+
+    def _weights_at(self, slot: Size, turn: Size) -> Size:
+        rows = (
+            self.tiling.stages * self.warps.height + (turn if self.tiling.kept else slot) * self.warps.width
+        )
+        return rows * ROW_BYTES
+
+    def _copy(self) -> None:
+        code, tiling, warps, thread = (
+            self.code,
+            self.tiling,
+            self.warps,
+            self.code.thread % warpgroups.THREADS,
+        )
+        # Each of a warpgroup's m products takes 16 rows from each warp.
+        firsts = [
+            ((first_warp + warp) * warps.m + m) * 16
+            for first_warp in range(0, warps.rows, 4)
+            for m in range(warps.m)
+            for warp in range(4)
+        ]
+        with code.loop("item", self.tiles, self.tile, tiling.groups, unroll=1) as item:
+            place = self.stages.place(code.in_direction(item, self.tiles))
+            rows = self.stages.rows(place, firsts, thread)
+            with code.loop("turn", self.turns, unroll=1) as turn:
+                slot, lap = self._slot(item, turn)
+                signal, nbytes = f"full + {code.text(slot)}", warps.width * ROW_BYTES
+                code.line(f"AWAIT_SIGNAL(spent + {code.text(slot)}, {lap} - 1);")
+                with code.block(f"if ({code.text(thread)} == 0)"):
+                    to, source = code.text(self._weights_at(slot, turn)), self.stages.weights(place, turn)
+                    copy = f"COPY_BLOCK(shared + ({to}), {source}, {nbytes}, {signal});"
+                    if tiling.kept:
+                        copy = f"if ({code.text(item)} < {tiling.groups}) {copy} else SIGNAL({signal});"
+                    code.line(copy)
+                self.stages.copy_rows(place, rows, turn, slot * warps.height * ROW_BYTES, thread)
+                code.line(f"SIGNAL_AFTER_COPIES({signal});")
+        code.line("COMMIT_COPIES; AWAIT_COPIES(0);")
+
+    def _multiply(self, worker: Size) -> None:
+        code, tiling, warps, step = self.code, self.tiling, self.warps, self.matrices.step
+        team, member = worker // (warps.rows // 4), worker % (warps.rows // 4)
+        first = self.tile + team * tiling.groups
+        with code.loop("item", self.tiles, first, tiling.teams * tiling.groups, unroll=1) as item:
+            place = self.stages.place(code.in_direction(item, self.tiles))
+            with code.bind(place.at):
+                sums = self.stages.sums(place)
+                leads = f"if ({code.text(sums.lane)} == 0)"
+                code.prefetch(step.store, sums.spots())
+                if tiling.teams > 1:
+                    calls = code.text((item // tiling.groups + tiling.teams - 1) // tiling.teams)
+                    code.line(f"AWAIT_SIGNAL(called + {code.text(team)}, {calls} - 1);")
+                code.line(f"PIN(sums, {sums.count}); int last = -1;")
+                with code.loop("turn", self.turns, unroll=1) as turn:
+                    slot, lap = self._slot(item, turn)
+                    code.line(f"AWAIT_SIGNAL(full + {code.text(slot)}, {lap});" + " PUBLISH_COPIES;" * FENCE)
+                    row = slot * warps.height + member * warps.m * warpgroups.ROWS
+                    self.stages.start_products(row * ROW_BYTES, self._weights_at(slot, turn))
+                    code.line("AWAIT_PRODUCTS(1);")
+                    code.line(f"if (last >= 0) {leads} SIGNAL(spent + last);")
+                    code.line(f"last = {code.text(slot)};")
+                if tiling.teams > 1:
+                    code.line(f"{leads} SIGNAL(called + {code.text((team + 1) % tiling.teams)});")
+                code.line(f"AWAIT_PRODUCTS(0); PIN(sums, {sums.count});")
+                code.line(f"{leads} SIGNAL(spent + last);")
+                sums.finish(step.total, step.store)
