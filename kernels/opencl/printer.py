@@ -62,11 +62,13 @@ class Printer(Code):
         return self.bind({axis: start + self._lanes[width].size if width > 1 else start}, width)
 
     @contextmanager
-    def loops(self, axes: Sequence[Axis], hot: bool = False) -> Iterator[None]:
+    def loops(self, axes: Sequence[Axis], hot: bool = False, unroll: int = 0) -> Iterator[None]:
         """Nested loops over whole axes."""
         with ExitStack() as stack:
             for axis in axes:
-                at = stack.enter_context(self.loop(axis.name, axis.extent, unroll=int(hot), hot=hot))
+                at = stack.enter_context(
+                    self.loop(axis.name, axis.extent, unroll=unroll or int(hot), hot=hot)
+                )
                 stack.enter_context(self.bind({axis: at}))
             yield
 

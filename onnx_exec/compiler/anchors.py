@@ -165,8 +165,9 @@ def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
         a = expr.guarded(edges, element, Const(0, element.dtype))
     whole, inputs = None, [image, channel, *axes_of(shape_of(x)[2:], "y")]
     unrolls = copies_input(node) and not target.is_cpu
-    if groups == 1 and (unrolls or not copies_input(node)):
-        whole = Image(inputs, elements.at(x, index_of(inputs)), window, [*taps, channel])
+    if (groups == 1 or target.is_cpu) and (unrolls or not copies_input(node)):
+        element = elements.at(x, (image.index, source, *index_of(inputs[2:])))
+        whole = Image(inputs, element, window, [*taps, channel])
 
     def finish(store: Store) -> list[Step]:
         step = Product(

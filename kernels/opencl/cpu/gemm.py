@@ -60,8 +60,8 @@ def _tiling(product: Multiplier, target: Target) -> Tiling:
 
 
 def generate(step: Product, target: Target) -> list[Kernel]:
-    if transform := winograd.choose(step, target):
-        return winograd.generate(step, transform, target)
+    if schemes := winograd.choose(step, target):
+        return winograd.generate(step, schemes, target)
     code = Printer(target)
     product = Multiplier(code, step)
     tiling, blocks = _tiling(product, target), product.blocks

@@ -1,23 +1,25 @@
-"""3x3 convolutions with fewer multiplications, by Winograd's F(m x m, 3 x 3).
+"""Convolutions with fewer multiplications, by Winograd's nesting of a Toom-Cook scheme for each axis.
 
-The image is cut into patches that give m x m outputs each. A tile transforms a chunk of patches into
-its scratch memory, multiplies them with transformed weights at each of the (m + 2)^2 points, and
-transforms the sums back. Transforms and sums are float32 whatever the storage type.
+The image is cut into patches. A tile transforms a chunk of patches into its scratch memory, multiplies
+them with transformed weights at each point, and transforms the sums back. Transforms and sums are
+float32 whatever the storage type.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from onnx_exec.ir import dtypes, sizes
-from onnx_exec.ir.indexing import Axis, count, estimate, likely
+from onnx_exec.ir.indexing import Axis, Index, axes_of, count, estimate, flatten, index_of, likely, position
 from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer, Contents
-from onnx_exec.kernels.opencl.cpu.dots import FLOATS, choose_dot
+from onnx_exec.kernels.opencl.cpu.dots import FLOATS, float_dot
 from onnx_exec.kernels.opencl.cpu.registers import Block, block_shape, prefetcher
+from onnx_exec.kernels.opencl.cpu.toom_cook import Scheme, schemes
 from onnx_exec.kernels.opencl.functions import c_type, literal
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Product
@@ -25,121 +27,124 @@ from onnx_exec.kernels.opencl.target import Target
 
 FLOAT = dtypes.FLOAT32
 # Bytes per cycle that one core draws from main memory, roughly.
-_BANDWIDTH = 5
+BANDWIDTH = 5
+# The sum of the axes' errors that six points in each of two axes have.
+MAX_ERROR = 4
+# The direct product is more exact and has smaller weights, so it is taken unless this much slower.
+MARGIN = 1.15
+Schemes = tuple[Scheme, ...]
 
 
-@dataclass(frozen=True)
-class Transform:
-    """Toom-Cook at zero, at plus and minus each of `pairs`, and at infinity."""
-
-    pairs: tuple[float, ...]
-
-    @property
-    def outputs(self) -> int:
-        return 2 * len(self.pairs)
-
-    @property
-    def inputs(self) -> int:
-        return self.outputs + 2
-
-    @cached_property
-    def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Those that transform the input, the weights and the sums."""
-        points = [0.0, *(sign * point for point in self.pairs for sign in (1, -1))]
-
-        def powers(n: int) -> np.ndarray:
-            return np.vstack([np.vander(points, n, increasing=True), np.eye(n)[-1]])
-
-        interpolate = np.linalg.inv(powers(self.inputs)).T.round(12)
-        # With a last coefficient of one in each row, the input's transform needs fewer multiplications.
-        scales = np.array([row[np.flatnonzero(row)[-1]] for row in interpolate])[:, None]
-        return (interpolate / scales).round(9), powers(3) * scales, powers(self.outputs).T
-
-
-# The usual points 1 and 2 give twice the rounding error of these.
-TRANSFORMS = Transform((1.0,)), Transform((0.625, 1.5))
-
-
-def choose(step: Product, target: Target) -> Transform | None:
-    """The quickest transform, if any beats the direct product."""
-    image = step.image
-    if image is None or step.total.dtype != FLOAT or image.window.kernel != (3, 3):
+def choose(step: Product, target: Target) -> Schemes | None:
+    """The quickest scheme for each axis, if they beat the direct product."""
+    if step.image is None or step.total.dtype != FLOAT or _weights(step) is None:
         return None
-    if {*image.window.strides, *image.window.dilations} != {1} or _weights(step) is None:
-        return None
-    depth, columns = estimate(image.taps[-1].extent), estimate(step.column.extent)
-    images, height, width = (estimate(axis.extent) for axis in step.rows)
-    dot = choose_dot(step, target)
-    assert dot is not None
+    window, dot = step.image.window, float_dot(step.narrow, target)
+    channels, columns = estimate(step.image.taps[-1].extent), estimate(step.column.extent)
+    images, *extents = (estimate(axis.extent) for axis in step.rows)
 
-    def cycles(points: int, patches: int, rate: int, transforms: int) -> float:
-        products = points * depth * ceil_div(columns, target.width) * max(patches, 4) / (2 * rate)
-        moves = transforms * points * patches * (depth + columns) / target.width
-        return moves + max(products, points * depth * columns * 4 / _BANDWIDTH)
+    def cycles(chosen: Schemes) -> float:
+        points, depth = math.prod(x.points for x in chosen), channels * math.prod(x.parts for x in chosen)
+        patches = images * math.prod(int(x.patches(n)) for x, n in zip(chosen, extents, strict=True))
+        products = points * depth * ceil_div(columns, target.width) * max(patches, 4) / 2
+        fetches = points * depth * columns * 4 / BANDWIDTH
+        if points == 1:
+            return max(products / (dot.pack * dot.speed), fetches / dot.pack) / MARGIN
+        moves = (2 + sum(x.points > 1 for x in chosen)) * points * patches * (depth + columns) / target.width
+        return moves + max(products, fetches)
 
-    def cost(transform: Transform | None) -> float:
-        if transform is None:
-            return cycles(9, images * height * width, dot.pack * dot.speed, 0)
-        patches = images * ceil_div(height, transform.outputs) * ceil_div(width, transform.outputs)
-        return cycles(transform.inputs**2, patches, 1, 4)
-
-    return min([None, *TRANSFORMS], key=cost)
+    choices = itertools.product(*map(schemes, window.kernel, window.strides, window.dilations))
+    best = min((chosen for chosen in choices if sum(x.error for x in chosen) <= MAX_ERROR), key=cycles)
+    return best if any(x.points > 1 for x in best) else None
 
 
 def _weights(step: Product) -> np.ndarray | None:
     assert step.image is not None
-    return expr.constant_view(step.b, [*step.image.taps, step.column])
+    return expr.constant_view(step.b, [*step.batch, *step.image.taps, step.column])
 
 
-def generate(step: Product, transform: Transform, target: Target) -> list[Kernel]:
-    return [_Winograd(step, transform, target).kernel()]
+def generate(step: Product, chosen: Schemes, target: Target) -> list[Kernel]:
+    return [_Winograd(step, chosen, target).kernel()]
+
+
+def _weighted_sum(code: Printer, factors: Sequence[float], terms: Sequence[str]) -> str:
+    text = ""
+    for factor, term in sorted(zip(factors, terms, strict=True), key=lambda pair: pair[0] != 1):
+        if factor == -1 and text:
+            text += f" - {term}"
+        elif factor:
+            text += " + " * bool(text) + (term if factor == 1 else f"{literal(factor, FLOAT)} * {term}")
+    return code.let(c_type(FLOAT, code.width), text)
 
 
 def _combine(code: Printer, matrix: np.ndarray, values: Sequence[str]) -> list[str]:
     """The matrix times a column of vectors. Rows and columns for opposite points share their work."""
-    kind, signs = c_type(FLOAT, code.width), (-1) ** np.arange(max(matrix.shape))
-
-    def total(row: np.ndarray, terms: Sequence[str]) -> str:
-        text = ""
-        for factor, term in sorted(zip(row, terms, strict=True), key=lambda pair: pair[0] != 1):
-            if factor:
-                product = term if factor == 1 else f"{literal(factor, FLOAT)} * {term}"
-                text = (
-                    f"{text} - {term}"
-                    if text and factor == -1
-                    else f"{text} + {product}"
-                    if text
-                    else product
-                )
-        return code.let(kind, text)
-
+    total, signs = functools.partial(_weighted_sum, code), (-1) ** np.arange(len(values))
     if len(matrix) == len(values):
         results = [total(matrix[0], values)]
         for row in matrix[1:-1:2]:
             even, odd = total(row * (signs > 0), values), row * (signs < 0)
             scale = odd[np.flatnonzero(odd)[-1]]
             rest = total(odd / scale, values)
-            results += [total(np.array([1, sign * scale]), [even, rest]) for sign in (1, -1)]
+            results += [total([1, sign * scale], [even, rest]) for sign in (1, -1)]
         return [*results, total(matrix[-1], values)]
     results = []
     for power, row in enumerate(matrix):
-        paired = [total(np.array([1, signs[power]]), values[n : n + 2]) for n in range(1, len(values) - 1, 2)]
-        results.append(total(np.array([row[0], *row[1:-1:2], row[-1]]), [values[0], *paired, values[-1]]))
+        paired = [total([1, signs[power]], values[n : n + 2]) for n in range(1, len(values) - 1, 2)]
+        results.append(total([row[0], *row[1:-1:2], row[-1]], [values[0], *paired, values[-1]]))
     return results
 
 
+def _transform(
+    code: Printer,
+    matrices: list[np.ndarray],
+    read: Callable[[Index], str],
+    write: Callable[[Index, str], None],
+) -> None:
+    """Multiply a grid of vectors by one matrix along each axis, a line at a time."""
+    shape, passes = (
+        [matrix.shape[1] for matrix in matrices],
+        [n for n, x in enumerate(matrices) if x.size > 1],
+    )
+    for along in passes:
+        others, inputs = (
+            axes_of([1 if n == along else extent for n, extent in enumerate(shape)]),
+            shape[along],
+        )
+        shape[along] = len(matrices[along])
+        keep, recall = (write, read) if along == passes[-1] else _private_grid(code, tuple(shape))
+        with code.loops(others, unroll=1):
+            at = [code.index(index) for index in index_of(others)]
+            line = [read((*at[:along], n, *at[along + 1 :])) for n in range(inputs)]
+            for n, value in enumerate(_combine(code, matrices[along], line)):
+                keep((*at[:along], n, *at[along + 1 :]), value)
+        read = recall
+
+
+def _private_grid(code: Printer, shape: Index) -> tuple[Callable[[Index, str], None], Callable[[Index], str]]:
+    """The functions that write and read a new array of vectors."""
+    array = code.name("half_done")
+    code.line(f"{c_type(FLOAT, code.width)} {array}[{math.prod(shape)}];")
+
+    def element(index: Index) -> str:
+        return f"{array}[{code.text(flatten(index, shape))}]"
+
+    return lambda index, value: code.line(f"{element(index)} = {value};"), element
+
+
 class _Winograd:
-    def __init__(self, step: Product, transform: Transform, target: Target) -> None:
+    def __init__(self, step: Product, chosen: Schemes, target: Target) -> None:
         assert step.image is not None
-        self.step, self.image, self.transform, self.code = step, step.image, transform, Printer(target)
-        self.points, self.depth = transform.inputs**2, estimate(step.image.taps[-1].extent)
+        self.step, self.image, self.schemes, self.code = step, step.image, chosen, Printer(target)
+        self.grid, self.parts = tuple(x.points for x in chosen), axes_of([x.parts for x in chosen], "part")
+        self.points, self.depth = math.prod(self.grid), estimate(count([*self.parts, step.image.taps[-1]]))
         batch, *spatial = step.rows
         self.patch_axes = [
             batch,
-            *(Axis(axis.name, ceil_div(axis.extent, transform.outputs)) for axis in spatial),
+            *(Axis(at.name, x.patches(at.extent)) for at, x in zip(spatial, chosen, strict=True)),
         ]
-        self.patches = count(self.patch_axes)
-        pieces = ceil_div(likely(self.patches), 18)
+        self.patches, self.groups = count(self.patch_axes), estimate(count(step.batch))
+        pieces = ceil_div(likely(self.patches), 18) * self.groups
         self.height, self.vectors = block_shape(self.patches, step.column.extent, 1, FLOATS, target, pieces)
         self.width = self.vectors * target.width
         self.panels = ceil_div(estimate(step.column.extent), self.width)
@@ -154,85 +159,84 @@ class _Winograd:
     def _choose_tiles(self, target: Target) -> None:
         """As many patches as the cache holds, but enough to make each pass over the weights worthwhile."""
         all_blocks = ceil_div(estimate(self.patches), self.height)
-        blocks = max(target.cache_bytes // 3 // (4 * self.points * self.depth * self.height), 3)
-        chunks = ceil_div(all_blocks, blocks)
+        blocks = max(
+            target.cache_bytes // 3 // (4 * self.points * max(self.depth, self.width) * self.height), 3
+        )
+        chunks, sharing = ceil_div(all_blocks, blocks), ceil_div(target.units, self.groups)
         if isinstance(self.patches, int):
-            chunks = min(ceil_div(chunks, target.units) * target.units, max(all_blocks // 3, 1))
+            chunks = min(ceil_div(chunks, sharing) * sharing, max(all_blocks // 3, 1))
             blocks = ceil_div(all_blocks, chunks)
         self.blocks, self.chunk = blocks, blocks * self.height
-        self.group = self.panels if chunks >= 8 * target.units else 1
+        self.together = self.panels if chunks * self.groups >= 8 * target.units else 1
 
     def _packed_weights(self) -> Buffer:
-        both = np.kron(*[self.transform.matrices[1]] * 2).astype(FLOAT)
-        weights, width = _weights(self.step), self.width
+        """[group, panel, point, part, channel, column]"""
+        shares = functools.reduce(np.kron, (x.for_weights for x in self.schemes)).astype(FLOAT)
+        shares, weights, width = shares.reshape(-1, shares.shape[-1]), _weights(self.step), self.width
         assert weights is not None
 
         def pack(source: np.ndarray, out: np.ndarray) -> None:
-            taps = np.zeros((3, 3, source.shape[2], width), FLOAT)
-            for n, panel in enumerate(out.reshape(-1, len(both), taps[0, 0].size)):
+            taps = np.zeros((*source.shape[:-1], width), FLOAT)
+            panels = out.reshape(len(source), -1, len(shares), source.shape[-2] * width)
+            for n, panel in enumerate(panels.swapaxes(0, 1)):
                 part = source[..., n * width : (n + 1) * width]
                 taps[..., : part.shape[-1]] = part
-                np.matmul(both, taps.reshape(9, -1), out=panel, casting="unsafe")
+                np.matmul(shares, taps.reshape(len(source), shares.shape[1], -1), out=panel, casting="unsafe")
 
         # The transform magnifies rounding, which float16 can bear and bfloat16 cannot.
-        reach = float(abs(both).sum(1).max())
+        reach = float(abs(shares).sum(1).max())
         halves = self.step.narrow and dtypes.fits(weights, dtypes.FLOAT16, headroom=reach)
-        size = self.panels * self.points * self.depth * width
+        size = self.groups * self.panels * self.points * self.depth * width
         return Buffer(
-            dtypes.FLOAT16 if halves else FLOAT, size, Contents(weights, (self.transform, width), pack)
+            dtypes.FLOAT16 if halves else FLOAT, size, Contents(weights, (self.schemes, width), pack)
         )
 
     def kernel(self) -> Kernel:
-        code = self.code
-        chunk, group = (
-            Axis("chunk", ceil_div(self.patches, self.chunk)),
-            Axis("group", self.panels // self.group),
-        )
-        at = code.decode_tile([chunk, group])
-        first = at[chunk] * self.chunk
+        code, step = self.code, self.step
+        chunk = Axis("chunk", ceil_div(self.patches, self.chunk))
+        columns = Axis("columns", self.panels // self.together)
+        grid = [chunk, *step.batch, columns]
+        at, weights = code.decode_tile(grid), self._packed_weights()
+        first, first_panel = at[chunk] * self.chunk, at[columns] * self.together
         patches = code.integer("patches", sizes.minimum(self.patches - first, self.chunk), self.chunk + 1)
-        with code.on_new_run(group.extent), code.loop("patch", patches) as patch:
-            self._transform_input(patch, self._origin(first + patch))
-        weights = self._packed_weights()
-        with code.loop("panel", (at[group] + 1) * self.group, at[group] * self.group) as panel:
-            self._multiply(weights, panel, ceil_div(patches, self.height))
-            with code.loop("patch", patches) as patch:
-                self._transform_output(patch, self._origin(first + patch), panel * self.width)
-        return code.kernel(f"winograd F{self.transform.outputs} {self.step.label}", count([chunk, group]))
+        with code.bind(at):
+            with code.on_new_run(columns.extent), code.loop("patch", patches) as patch:
+                self._transform_input(patch, *self._origin(first + patch))
+            with code.loop("panel", first_panel + self.together, first_panel) as panel:
+                matrix = code.index(position(step.batch)) * self.panels + panel
+                self._multiply(weights, matrix, ceil_div(patches, self.height))
+                with code.loop("patch", patches) as patch:
+                    self._transform_output(patch, panel * self.width, *self._origin(first + patch))
+        return code.kernel(
+            f"winograd {'x'.join(str(x.outputs) for x in self.schemes)} {step.label}", count(grid)
+        )
 
     def _origin(self, patch: Size) -> list[Size]:
-        """The image, row and column of a patch's first output."""
-        image, *corner = self.code.decode(
-            self.code.integer("at", patch, self.patches), self.patch_axes
-        ).values()
-        return [image, *(at * self.transform.outputs for at in corner)]
+        """The image and the place of a patch's first output."""
+        code = self.code
+        image, *at = code.decode(code.integer("at", patch, self.patches), self.patch_axes).values()
+        return [image, *(scheme.first_output(n) for scheme, n in zip(self.schemes, at, strict=True))]
 
-    def _transform_input(self, patch: Size, origin: list[Size]) -> None:
-        code, side, matrix = self.code, self.transform.inputs, self.transform.matrices[0]
-        batch, channel, y, x = self.image.axes
-        top, left = (at - pads[0] for at, pads in zip(origin[1:], self.image.window.pads, strict=True))
-        zero = expr.Const(0, FLOAT)
-        element = expr.Guarded([(y.size, y.extent)], self.image.element, zero)
-        with code.bind({batch: origin[0]}):
-            for c in code.sweep(channel, code.target.width):
-                code.line(f"{c_type(FLOAT, code.width)} half_done[{side}][{side}];")
-                with code.loop("j", side, unroll=1) as j, code.bind({x: left + j}):
-                    with code.when([(left + j, x.extent)]):
-                        column = []
-                        for i in range(side):
-                            with code.bind({y: top + i}):
-                                column.append(code.spread(element))
-                        for i, value in enumerate(_combine(code, matrix, column)):
-                            code.line(f"half_done[{i}][{code.text(j)}] = {value};")
-                    if code.tests([(left + j, x.extent)]):
-                        code.line(
-                            f"else {' = '.join(f'half_done[{i}][{code.text(j)}]' for i in range(side))} = 0;"
-                        )
-                with code.loop("i", side, unroll=1) as line:
-                    row = [f"half_done[{code.text(line)}][{j}]" for j in range(side)]
-                    for j, value in enumerate(_combine(code, matrix, row)):
-                        address = (line * side + j) * self.input_pitch + patch * self.depth + c
-                        code.write(self.inputs, address, Printed(value, code.width))
+    def _transform_input(self, patch: Size, image: Size, *origin: Size) -> None:
+        code, (batch, channel, *spatial) = self.code, self.image.axes
+        element = expr.Guarded(
+            [(at.size, at.extent) for at in spatial], self.image.element, expr.Const(0, FLOAT)
+        )
+
+        def read(index: Index) -> str:
+            axes = zip(self.schemes, origin, index_of(self.parts), index, self.image.window.pads, strict=True)
+            places = (code.index(x.source(first, part, n)) - pads[0] for x, first, part, n, pads in axes)
+            with code.bind(dict(zip(spatial, places, strict=True))):
+                return code.spread(element)
+
+        def write(index: Index, value: str) -> None:
+            start = flatten(index, self.grid) * self.input_pitch + patch * self.depth
+            address = start + code.index(position(self.parts)) * channel.extent + first_channel
+            code.write(self.inputs, address, Printed(value, code.width))
+
+        with code.bind({batch: image}), code.loops(self.parts, unroll=1):
+            for first_channel in code.sweep(channel, code.target.width):  # noqa: B007
+                _transform(code, [x.for_inputs for x in self.schemes], read, write)
 
     def _multiply(self, weights: Buffer, panel: Size, blocks: Size) -> None:
         code, size = self.code, self.depth * self.width
@@ -246,23 +250,20 @@ class _Winograd:
             block.run([(rows, n * self.depth) for n in range(self.height)], 1, columns, self.depth, ahead)
             block.write(self.sums, point * self.sum_pitch + at * self.height * self.width, self.width)
 
-    def _transform_output(self, patch: Size, origin: list[Size], first_column: Size) -> None:
-        code, step, matrix = self.code, self.step, self.transform.matrices[2]
-        (outputs, side), (batch, y, x) = matrix.shape, step.rows
-        with code.bind({batch: origin[0]}):
-            for n in code.sweep_part(step.column, first_column, self.width):
-                code.line(f"{c_type(FLOAT, code.width)} half_done[{outputs}][{side}];")
-                with code.loop("j", side, unroll=1) as j:
-                    places = ((i * side + j) * self.sum_pitch + patch * self.width + n for i in range(side))
-                    column = [code.load(self.sums, place, code.width).text for place in places]
-                    for i, value in enumerate(_combine(code, matrix, column)):
-                        code.line(f"half_done[{i}][{code.text(j)}] = {value};")
-                with code.loop("i", outputs, unroll=1) as line, code.when([(origin[1] + line, y.extent)]):
-                    row = [f"half_done[{code.text(line)}][{j}]" for j in range(side)]
-                    for j, value in enumerate(_combine(code, matrix, row)):
-                        with (
-                            code.when([(origin[2] + j, x.extent)]),
-                            code.bind({y: origin[1] + line, x: origin[2] + j}),
-                        ):
-                            code.define(step.total, Printed(value, code.width))
-                            code.store(step.store)
+    def _transform_output(self, patch: Size, first_column: Size, image: Size, *origin: Size) -> None:
+        code, step, (batch, *spatial) = self.code, self.step, self.step.rows
+
+        def read(index: Index) -> str:
+            address = flatten(index, self.grid) * self.sum_pitch + patch * self.width + column
+            return code.load(self.sums, address, code.width).text
+
+        def write(index: Index, value: str) -> None:
+            places = [first + n * x.gap for x, first, n in zip(self.schemes, origin, index, strict=True)]
+            at = dict(zip(spatial, places, strict=True))
+            with code.when([(at[axis], axis.extent) for axis in spatial]), code.bind(at):
+                code.define(step.total, Printed(value, code.width))
+                code.store(step.store)
+
+        with code.bind({batch: image}):
+            for column in code.sweep_part(step.column, first_column, self.width):  # noqa: B007
+                _transform(code, [x.for_sums for x in self.schemes], read, write)
