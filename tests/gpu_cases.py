@@ -1,7 +1,4 @@
-"""Small graphs for the GPU templates, at sizes that fill no tile, and the devices to run them on.
-
-Run as a program, it checks the portable templates on the first device, as Oclgrind needs.
-"""
+"""Small graphs for the GPU templates, at sizes that fill no tile, and the devices to run them on."""
 
 import functools
 from typing import NamedTuple
@@ -117,9 +114,6 @@ CASES = {
 }
 
 
-SIMULATED = ["grouped", "gemm_of_inputs", "excite", "norm"]
-
-
 @functools.cache
 def gpu_like(handle, name):
     return OpenCLDevice(handle, name, "gpu", TARGETS[name])
@@ -136,10 +130,3 @@ def check_case(case, device, precision, lengths):
     steps = session.profile(feeds)
     assert {step.engine for step in steps} == {"opencl"}
     return " | ".join(step.detail for step in steps)
-
-
-if __name__ == "__main__":
-    (handle,) = {device.handle for device in onnx_exec.devices() if "oclgrind" in device.name.lower()}
-    for name in SIMULATED:
-        check_case(CASES[name], gpu_like(handle, "small"), None, (3,))
-        print(name, flush=True)

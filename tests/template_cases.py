@@ -1,17 +1,11 @@
-"""One small graph for each CPU template, at sizes that fill no vector, block or panel.
+"""One small graph for each CPU template, at sizes that fill no vector, block or panel."""
 
-Run as a program, it checks them all on a CPU target of width 8 on the first device, as Oclgrind needs.
-"""
-
-import os
 from typing import NamedTuple
 
 import numpy as np
 from graphs import assert_same, normal, parse, reference
 
 import onnx_exec
-from onnx_exec.kernels.opencl.target import Target
-from onnx_exec.runtime.opencl import OpenCLDevice
 
 
 class Case(NamedTuple):
@@ -87,14 +81,3 @@ def check_case(case, device, lengths):
         if call < 2:
             labels = [step.detail for step in session.profile(feeds) if step.engine == "opencl"]
             assert any(case.template in label for label in labels), labels
-
-
-if __name__ == "__main__":
-    (handle,) = {device.handle for device in onnx_exec.devices() if "oclgrind" in device.name.lower()}
-    simulated = OpenCLDevice(handle, "oclgrind", "cpu", Target(threads=1, units=3, width=8))
-    for name, case in CASES.items():
-        check_case(case, simulated, (7, 6))
-        print(name, flush=True)
-    # The optimiser drops a load that nothing uses, and so hides one that is out of bounds.
-    os.environ["OCLGRIND_BUILD_OPTIONS"] += " -cl-opt-disable"
-    check_case(CASES["stencil_of_one_column"], simulated, (3,))

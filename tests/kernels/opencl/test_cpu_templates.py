@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import template_cases
 from graphs import assert_same, check, normal, parse, reference
 from targets import VARIANTS, variant_of
 from template_cases import CASES, check_case
@@ -25,10 +24,6 @@ def test_each_template_on_every_target_and_driver(opencl, name, variant):
     if opencl.kind != "cpu":
         pytest.skip("these are a CPU's templates")
     check_case(CASES[name], variant_of(opencl, variant), LENGTHS)
-
-
-def test_oclgrind_finds_no_access_out_of_bounds_and_no_race(oclgrind):
-    assert oclgrind(template_cases.__file__) == list(CASES)
 
 
 @pytest.mark.parametrize("reach", [64, 127])

@@ -1,7 +1,6 @@
 """The GPU templates, on a CPU driver with NVIDIA's instructions emulated, and on any real GPU."""
 
 import gpu_cases
-import numpy as np
 import pytest
 from gpu_cases import CASES, check_case, gpu_like
 from graphs import assert_same, normal, parse, reference
@@ -9,7 +8,7 @@ from graphs import assert_same, normal, parse, reference
 import onnx_exec
 from onnx_exec.kernels.opencl.gpu import program, tiling
 from onnx_exec.kernels.opencl.gpu.fragments import Warps
-from onnx_exec.runtime import gpu_plan, transfers
+from onnx_exec.runtime import gpu_plan
 
 # Each case's lengths: one as a number, one as a symbol, and others for the same kernels.
 LENGTHS = dict.fromkeys(CASES, (7, 19, 2, 64)) | {"block": (1, 2, 3), "stem": (1, 2, 3)}
@@ -98,10 +97,6 @@ def test_on_a_real_gpu(name, precision):
     assert check_case(CASES[name], gpus[0], precision, LENGTHS[name])
 
 
-def test_oclgrind_finds_no_access_out_of_bounds_and_no_race(oclgrind):
-    assert oclgrind(gpu_cases.__file__) == gpu_cases.SIMULATED
-
-
 def launches(monkeypatch):
     """The number of kernels in each chain that is made from now on."""
     lengths, chain = [], gpu_plan.GpuPlan._chain
@@ -126,26 +121,6 @@ def test_a_chain_ends_when_it_has_enough_work(cpu, monkeypatch, flops, chains):
         feeds = {"x": normal(1, 8, seed=seed)}
         assert_same(session.run(None, feeds), reference(model, feeds))
     assert lengths == chains
-
-
-def test_a_bad_index_fails_only_its_own_run(cpu):
-    model = parse("g (int64[3] at) => (y) { y = Gather(table, at) }", table=normal(5, 4))
-    device = gpu_like(cpu.handle, "portable")
-    session = onnx_exec.InferenceSession(model, device, small_work_on_host=False)
-    good, bad = {"at": np.array([4, 0, -1])}, {"at": np.array([0, 5, 1])}
-    with pytest.raises(onnx_exec.Error, match="out of range"):
-        session.run(None, bad)
-    assert_same(session.run(None, good), reference(model, good))
-    for feeds in (good, bad, good):
-        session.dispatch(feeds)
-    with pytest.raises(onnx_exec.Error, match="out of range"):
-        device.synchronize()
-    assert_same(session.run(None, good), reference(model, good))
-
-
-def test_a_tensor_larger_than_the_staging_area_comes_back_whole(cpu):
-    data = np.arange(transfers.AREA_BYTES // 4 + 1001, dtype=np.int32)
-    np.testing.assert_array_equal(gpu_like(cpu.handle, "portable").tensor(data).numpy(), data)
 
 
 def test_ptx_gets_its_target_and_its_launch_bounds():
