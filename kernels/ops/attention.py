@@ -1,5 +1,6 @@
 """Softmax attention and rotary embeddings. Heads are laid out [batch, head, position, feature]."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -69,17 +70,22 @@ def attend(
     groups = HeadGroups(q.shape[1], k.shape[1])
     scaled = _scaled_scores(groups.split(q), groups.split(k), scale)
     masked = capped = np.tanh(scaled / softcap) * softcap if softcap else scaled
+    allowed = []
     for mask in map(groups.split, masks):
         if mask.dtype == dtypes.BOOL:
             masked = np.where(mask, masked, -np.inf)
         else:
-            masked = masked + mask.astype(masked.dtype, copy=False)
+            mask = mask.astype(masked.dtype, copy=False)
+            masked, mask = masked + mask, mask != -np.inf
+        allowed.append(mask.reshape(mask.shape or 1))
     if masked.shape != scaled.shape:
         raise ValueError(f"a mask does not broadcast to scores of shape {groups.join(scaled).shape}")
     weights = xp.softmax(masked, -1)
+    y = xp.matmul(weights, wide(groups.split(v)))
     if masks:
-        weights = np.where(np.isnan(weights), 0, weights)
-    y = xp.matmul(weights, wide(groups.split(v))).astype(q.dtype, copy=False)
+        has_keys = functools.reduce(np.logical_and, allowed).any(-1, keepdims=True)
+        y, weights = np.where(has_keys, y, 0), np.where(has_keys, weights, 0)
+    y = y.astype(q.dtype, copy=False)
     return groups.join(y), [groups.join(stage) for stage in (scaled, capped, masked, weights)]
 
 
