@@ -22,7 +22,9 @@ def test_a_query_with_no_key_gives_zeros(device):
 def test_a_mask_does_not_hide_nan(device):
     q = normal(1, 2, 5, 8)
     q[0, 1, 3, 2] = np.nan
-    check_nodes("y = Attention<is_causal=1>(q, k, k)", {"q": q, "k": normal(1, 2, 5, 8, seed=1)}, device, opset=23)
+    check_nodes(
+        "y = Attention<is_causal=1>(q, k, k)", {"q": q, "k": normal(1, 2, 5, 8, seed=1)}, device, opset=23
+    )
 
 
 def test_float16_scores_do_not_overflow(device):
