@@ -1,18 +1,24 @@
 """Finds the devices and picks one. No driver starts until this is asked to."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.metadata
+import itertools
 import logging
 import os
 import re
-import sys
 import threading
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from onnx_exec.errors import DeviceError
 from onnx_exec.runtime.device import Device
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    from onnx_exec.runtime.opencl import OpenCLDevice
 
 NUMPY = Device()
 _KINDS = ("gpu", "accelerator", "cpu", "numpy")
@@ -25,42 +31,42 @@ _lock = threading.Lock()
 
 def devices() -> list[Device]:
     """Every device, best first. NumPy is always the last."""
-    with _lock:
-        return [*_opencl_devices(), NUMPY]
+    return [*_opencl_devices(), NUMPY]
 
 
 def select(wanted: str | Device | None = None) -> Device:
     """The device for "auto", "gpu", "cpu", "numpy", an id or a part of a name."""
     if isinstance(wanted, Device):
-        return _working([wanted])
+        return _first_working([wanted]) or wanted
     name = (wanted or os.environ.get("ONNX_EXEC_DEVICE") or "auto").strip().lower()
     if name == "numpy":
         return NUMPY
-    found = devices()
     if name == "auto":
-        if (device := _working(found)) is NUMPY:
+        if (found := _first_working(itertools.chain(_opencl_devices(), [NUMPY]))) is NUMPY:
             _warn_once()
-        return device
-    matches = [device for device in found if name in (device.id, device.kind)]
-    matches = matches or [device for device in found if name not in _KINDS and name in device.name.lower()]
-    if not matches:
-        listed = "; ".join(f"{device.id} ({device.kind}: {device.name})" for device in found)
+    else:
+        found = _first_working(device for device in _opencl_devices() if name in (device.id, device.kind))
+    if found is None and name not in _KINDS:
+        found = _first_working(device for device in devices() if name in device.name.lower())
+    if found is None:
+        listed = "; ".join(f"{device.id} ({device.kind}: {device.name})" for device in devices())
         raise DeviceError(f"No device matches {name!r}. This machine has: {listed}.")
-    return _working(matches)
+    return found
 
 
-def _working(candidates: list[Device]) -> Device:
-    """The first that can really build and run a kernel."""
+def _first_working(candidates: Iterable[Device]) -> Device | None:
+    """The first that can really build and run a kernel. If they all fail, the last one's error is raised."""
+    failure = None
     for device in candidates:
         device.check_process()
         try:
             device.check_works()
-        except DeviceError:
-            if device is candidates[-1]:
-                raise
-        else:
-            break
-    return device
+            return device
+        except DeviceError as error:
+            failure = error
+    if failure:
+        raise failure
+    return None
 
 
 @functools.cache
@@ -68,67 +74,71 @@ def _warn_once() -> None:
     logging.getLogger("onnx_exec").warning(_NO_DRIVER)
 
 
+def _opencl_devices() -> Iterator[Device]:
+    """Intel's runtime from PyPI ranks last and takes 85 MB, so it starts only when its turn comes."""
+    for group in _registered_devices, _devices_from_pypi:
+        with _lock:
+            found = group()
+        yield from found
+
+
 @functools.cache
-def _opencl_devices() -> list[Device]:
-    _offer_intel_runtime()
+def _registered_devices() -> list["OpenCLDevice"]:
+    import pyopencl as cl
+
     # PoCL would compile each program again for its work-group size, which gains our kernels nothing.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     with _pinned_pocl():
-        return _enumerate()
+        try:
+            return _devices_of(cl.get_platforms(), [])
+        except cl.Error:
+            return []
 
 
-def _enumerate() -> list[Device]:
+@functools.cache
+def _devices_from_pypi() -> list["OpenCLDevice"]:
+    """Its .icd file holds a wrong path, so it is asked for its platform as the ICD loader would ask."""
+    import pyopencl as cl
+
+    try:
+        files = importlib.metadata.files("intel-opencl-rt") or []
+        path = next(file.locate() for file in files if file.name in ("intelocl64.dll", "libintelocl.so"))
+        find = ctypes.CDLL(os.path.normpath(path)).clGetExtensionFunctionAddress
+    except (importlib.metadata.PackageNotFoundError, StopIteration, OSError):
+        return []
+    find.restype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
+    platform = ctypes.c_void_p()
+    find(b"clIcdGetPlatformIDsKHR")(1, ctypes.byref(platform), None)
+    platforms = [cl.Platform.from_int_ptr(platform.value)] if platform.value else []
+    return _devices_of(platforms, _registered_devices())
+
+
+def _devices_of(platforms: Sequence["cl.Platform"], known: list["OpenCLDevice"]) -> list["OpenCLDevice"]:
+    """Those that are not `known`, best first. A driver that is registered twice is listed twice."""
     import pyopencl as cl
 
     from onnx_exec.runtime.opencl import OpenCLDevice
 
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return []
-    found: list[Device] = []
-    taken: Counter[str] = Counter()
-    # A driver that is registered twice is listed twice.
-    for platform in {platform.int_ptr: platform for platform in platforms}.values():
-        try:
-            handles = platform.get_devices()
-        except cl.Error:
-            continue
-        for handle in handles:
-            kind = (
-                "gpu"
-                if handle.type & cl.device_type.GPU
-                else "cpu"
-                if handle.type & cl.device_type.CPU
-                else "accelerator"
-            )
-            stem = (
-                "pocl"
-                if "pocl" in platform.vendor.lower()
-                else re.split(r"\W", platform.name.lower())[0] or "opencl"
-            )
-            taken[stem] += 1
-            found.append(
-                OpenCLDevice(handle, stem if taken[stem] == 1 else f"{stem}:{taken[stem] - 1}", kind)
-            )
-    return sorted(found, key=_rank)
+    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
+    found = list(known)
+    for platform in platforms:
+        stem = (
+            "pocl"
+            if "pocl" in platform.vendor.lower()
+            else re.split(r"\W", platform.name.lower())[0] or "opencl"
+        )
+        with contextlib.suppress(cl.Error):
+            for handle in platform.get_devices():
+                if all(device.handle != handle for device in found):
+                    kind = next((kind for bit, kind in kinds.items() if handle.type & bit), "accelerator")
+                    number = sum(device.id.partition(":")[0] == stem for device in found)
+                    found.append(OpenCLDevice(handle, f"{stem}:{number}" if number else stem, kind))
+    return sorted(found[len(known) :], key=_rank)
 
 
-def _rank(device: Device) -> tuple[int, bool, bool]:
+def _rank(device: "OpenCLDevice") -> tuple[int, bool, bool]:
     """A GPU with memory of its own comes before one in the processor, and PoCL before other CPU drivers."""
-    return _KINDS.index(device.kind), device.handle.host_unified_memory, not device.id.startswith("pocl")  # type: ignore[attr-defined]
-
-
-def _offer_intel_runtime() -> None:
-    """Point the loader at Intel's runtime from PyPI, whose own .icd file holds a wrong path."""
-    try:
-        files = importlib.metadata.files("intel-opencl-rt") or []
-    except importlib.metadata.PackageNotFoundError:
-        return
-    wanted = "intelocl64.dll" if sys.platform == "win32" else "libintelocl.so"
-    for file in files:
-        if file.name == wanted:
-            os.environ.setdefault("OCL_ICD_FILENAMES", os.path.normpath(file.locate()))
+    return _KINDS.index(device.kind), device.handle.host_unified_memory, not device.id.startswith("pocl")
 
 
 @contextlib.contextmanager
