@@ -266,8 +266,9 @@ class Printer(Code):
     def vector_at(self, element: str, pointer: str, width: int, aligned: bool = False) -> str:
         """The vector at a global pointer, as something to read or to assign to."""
         name = f"{element}{suffix(width)}"
-        if width > 1 and not aligned:
-            attribute = f"__attribute__((aligned(sizeof({element}))))"
+        if not aligned:
+            # Narrower numbers are read as words, which C's rule on aliasing would let pass their stores.
+            attribute = f"__attribute__((may_alias, aligned(sizeof({element}))))"
             self.helpers[f"packed_{name}"] = f"typedef {name} {attribute} packed_{name};"
             name = f"packed_{name}"
         return f"*(global {name} *)({pointer})"

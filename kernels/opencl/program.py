@@ -1,7 +1,8 @@
 """Joins kernels into one OpenCL program, with the entry points that launch them.
 
 A launch reads a table of 64-bit words. Each kernel has a row there: its function's number, its
-tile count, and for each operand a region of memory and a byte offset into it.
+tile count, and for each operand a region of memory and a byte offset into it. The last row of a
+loop also has its number of turns, and the words back to its first row.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
 
 # The table starts with the values of the symbolic sizes. A row starts with these fields.
-ROW_FUNCTION, ROW_TILES, ROW_LENGTH, ROW_OPERANDS = range(4)
+ROW_FUNCTION, ROW_TILES, ROW_LENGTH, ROW_TURNS, ROW_BACK, ROW_OPERANDS = range(6)
 
 
 @dataclass
@@ -35,7 +36,7 @@ def _definition(kernel: Kernel, symbols: Sequence[Symbol]) -> str:
         f"    const int {s.name} = table[{n}];\n" for n, s in enumerate(symbols) if s in kernel.symbols
     )
     return (
-        "(const int tile, const int previous, global const long *table, global int *fault,\n"
+        "(const int tile, const int previous, const int turn, global const long *table, global int *fault,\n"
         f"        global char *restrict scratch, local char *shared{pointers}) {{\n{sizes}{kernel.body}\n}}"
     )
 
@@ -53,15 +54,21 @@ void launch{number}(global const long *table, const int first, const long scratc
     local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
     global const long *row = table + first;
     for (int tile = get_group_id(0); tile < row[{ROW_TILES}]; tile += get_num_groups(0))
-        step{number}(tile, -1, table, fault, arena + get_group_id(0) * scratch_bytes,
+        step{number}(tile, -1, 0, table, fault, arena + get_group_id(0) * scratch_bytes,
             (local char *)shared{pointers});
 }}"""
 
 
 # Words of the array that describes one call of `run`. The addresses of the regions follow them.
 CALL_TABLE, CALL_FIRST, CALL_END, CALL_COUNTERS, CALL_SCRATCH, CALL_FAULT, CALL_STOP, CALL_REGIONS = range(8)
-# Counters have a cache line each. A kernel has one per worker, and one for its finished tiles.
+# Each run of a kernel has a counter per worker, and one for its finished tiles. These lie in different
+# cache lines, which so many consecutive runs share.
 COUNTER_INTS = 16
+
+
+def counter_bytes(runs: int, workers: int) -> int:
+    return 4 * COUNTER_INTS * (1 + -(-runs // COUNTER_INTS) * (workers + 1))
+
 
 _RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. A worker takes
 // its own share of the tiles first, so that a core mostly reads what it wrote, and then helps the others.
@@ -72,21 +79,22 @@ void run(const ulong call_address) {{{{
     global const long *table = (global const long *)call[{CALL_TABLE}];
     global int *fault = (global int *)(call + {CALL_FAULT});
     volatile global int *const left = (volatile global int *)call[{CALL_COUNTERS}];
-    volatile global int *counters = left + {COUNTER_INTS};
-    const int me = get_group_id(0), workers = get_num_groups(0);
+    const int me = get_group_id(0), workers = get_num_groups(0), lines = (workers + 1) * {COUNTER_INTS};
     global char *scratch = (global char *)region[0] + me * call[{CALL_SCRATCH}];
-    global const long *end = table + call[{CALL_END}];
-    for (global const long *row = table + call[{CALL_FIRST}]; row < end; row += row[{ROW_LENGTH}]) {{{{
+    global const long *row = table + call[{CALL_FIRST}], *end = table + call[{CALL_END}];
+    long runs = 0;
+    for (int turn = 0; row < end; runs++) {{{{
         const int tiles = row[{ROW_TILES}];
+        volatile global int *counters = left + {COUNTER_INTS} + runs / {COUNTER_INTS} * lines + runs % {COUNTER_INTS};
         volatile global int *finished = counters + workers * {COUNTER_INTS};
         int previous = -1, done = 0;
-        for (int turn = 0; turn < workers && *finished + done < tiles; turn++) {{{{
-            const int owner = (me + turn) % workers;
+        for (int n = 0, owner = me; n < workers && *finished + done < tiles; n++, owner = (me + n) % workers) {{{{
             const int first = ((long)tiles * owner + workers - 1) / workers;
             const int share = ((long)tiles * (owner + 1) + workers - 1) / workers - first;
             volatile global int *taken = counters + owner * {COUNTER_INTS};
             for (int next; *taken < share && (next = atomic_inc(taken)) < share; done++) {{{{
-                const int tile = first + next;
+                // Going back and forth, a loop starts on the weights that are still in the cache.
+                const int tile = first + (turn % 2 ? share - 1 - next : next);
                 switch (((volatile global long *)call)[{CALL_STOP}] ? -1 : row[{ROW_FUNCTION}]) {{{{
 {{cases}}
                 }}}}
@@ -96,11 +104,12 @@ void run(const ulong call_address) {{{{
         if (done) atomic_add(finished, done);
         while (*finished < tiles) PAUSE;
         atomic_add(finished, 0); // Orders the reads that follow after the wait.
-        counters = finished + {COUNTER_INTS};
+        if (row[{ROW_TURNS}]) turn = (turn + 1) % row[{ROW_TURNS}];
+        row += row[{ROW_TURNS}] && turn ? -row[{ROW_BACK}] : row[{ROW_LENGTH}];
     }}}}
     // The last worker to leave clears the counters for the next launch.
     if (atomic_inc(left) == workers - 1)
-        for (volatile global int *counter = left; counter < counters; counter += {COUNTER_INTS}) *counter = 0;
+        for (long n = 0; n <= (runs + {COUNTER_INTS - 1}) / {COUNTER_INTS} * (workers + 1); n++) ((global int16 *)left)[n] = 0;
 }}}}"""
 
 _RUN_MACROS = f"""#define OPERAND(n) (region[row[{ROW_OPERANDS} + 2 * n]] + row[{ROW_OPERANDS + 1} + 2 * n])
@@ -116,7 +125,7 @@ def _run_entry(kernels: Sequence[Kernel], target: Target) -> str:
     cases = []
     for number, kernel in enumerate(kernels):
         pointers = "".join(f", ({kind})OPERAND({n})" for n, kind in enumerate(pointer_types(kernel)))
-        call = f"step{number}(tile, previous, table, fault, scratch, 0{pointers})"
+        call = f"step{number}(tile, previous, turn, table, fault, scratch, 0{pointers})"
         cases.append(f"{' ' * 16}case {number}: {call}; break;")
     return _RUN_MACROS + "\n\n" + _RUN.format(cases="\n".join(cases), attributes=attributes(target))
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
+from onnx_exec.kernels.arrays.recurrence import time_steps
 from onnx_exec.kernels.ops.activations import sigmoid
 from onnx_exec.kernels.ops.attention import after_past, merge_heads, split_heads
 from onnx_exec.kernels.ops.convolution import conv
-from onnx_exec.kernels.ops.recurrent import time_steps
 from onnx_exec.kernels.ops.registry import op
 
 # Whether each update rule takes a decay, and a beta.

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. The input is projected for all steps at once; the loop over time unrolls when traced."""
+"""RNN, GRU and LSTM. The input is projected for all steps at once."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from onnx_exec.kernels import arrays as xp
-from onnx_exec.kernels.arrays import Array, Size
+from onnx_exec.kernels.arrays import Array
+from onnx_exec.kernels.arrays.recurrence import recur
 from onnx_exec.kernels.ops.registry import OPERATORS, op
 
-# Each step is traced by itself, and a count that changes between calls is traced again each time.
-MAX_UNROLLED_STEPS = 128
-MAX_CHANGING_STEPS = 8
 BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 # The activations that are operators too, by their names in lower case.
 STANDARD_ACTIVATIONS = {
@@ -35,14 +33,6 @@ STANDARD_ACTIVATIONS = {
 Activation = Callable[[Array], Array]
 # From one step's projected input and the states to the next states, of which the first is the output.
 Cell = Callable[..., tuple[Array, ...]]
-
-
-def time_steps(count: Size, *operands: Any) -> range:
-    """The steps of a recurrence on these operands, unless there are too many to unroll."""
-    most = MAX_CHANGING_STEPS if xp.is_traced(count) else MAX_UNROLLED_STEPS
-    if xp.is_traced(*operands) and count > most:
-        raise xp.Untraceable(f"it recurs over more than {most} steps")
-    return range(count)
 
 
 def _affine(x: Array, *, alpha: float = 1.0, beta: float = 0.0) -> Array:
@@ -71,21 +61,19 @@ def _clipped(function: Activation, limit: float | None) -> Activation:
 
 
 def _scan(
-    cell: Cell, projected: Array, states: Sequence[Array], lengths: Array | None, steps: Sequence[int]
+    cell: Cell, projected: Array, states: Sequence[Array], lengths: Array | None, order: slice, *read: Any
 ) -> tuple[Array, ...]:
     """One direction's outputs in time order, then its last states. A finished sequence gives zeros."""
-    outputs = {}
-    for step in steps:
-        updated = cell(projected[step], *states)
-        if lengths is None:
-            outputs[step], states = updated[0], updated
-        else:
-            running = lengths[:, None] > step
-            outputs[step] = np.where(running, updated[0], 0)
-            states = [np.where(running, new, old) for new, old in zip(updated, states)]
-    if not outputs:
-        return xp.full([0, *states[0].shape], 0, projected.dtype), *states
-    return np.stack([outputs[step] for step in sorted(outputs)]), *states
+    if lengths is None:
+        outputs, *states = recur(cell, [projected[order]], states, read)
+        return outputs[order], *states
+
+    def until_finished(x: Array, running: Array, *states: Array) -> list[Array]:
+        return [np.where(running, new, old) for new, old in zip(cell(x, *states), states)]
+
+    running = xp.reshape(xp.arange(projected.shape[0]), [-1, 1, 1]) < lengths[:, None]
+    outputs, *states = recur(until_finished, [projected[order], running[order]], states, read)
+    return np.where(running, outputs[order], 0), *states
 
 
 def _recur(
@@ -114,7 +102,6 @@ def _recur(
         raise ValueError(f"hidden_size {hidden_size} contradicts recurrence weights of shape {r.shape}")
     if layout:
         x, *initial = (None if tensor is None else np.swapaxes(tensor, 0, 1) for tensor in (x, *initial))
-    steps = time_steps(x.shape[0], x, w, r, bias, lengths, initial)
     supplies = {"alpha": list(activation_alpha), "beta": list(activation_beta)}
     names = activations or [*default_activations] * w.shape[0]
     functions = [named_activation(name, **supplies) for name in names]
@@ -127,7 +114,7 @@ def _recur(
         cell = make_cell(n, *(_clipped(function, clip) for function in own[:2]), *own[2:])
         projected = xp.matmul(x, w[n].T) if bias is None else xp.matmul(x, w[n].T) + bias[n]
         states = [zeros if state is None else state[n] for state in initial]
-        results.append(_scan(cell, projected, states, lengths, steps[::-1] if backwards else steps))
+        results.append(_scan(cell, projected, states, lengths, slice(None, None, -1 if backwards else 1), r))
     sequences, *finals = zip(*results)
     y = np.stack(sequences, 1)
     return y.transpose(2, 0, 1, 3) if layout else y, *(np.stack(final, layout) for final in finals)

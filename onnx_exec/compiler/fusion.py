@@ -114,6 +114,9 @@ class _Planner:
         for value in graph.outputs:
             self.readers[value].append(None)
         self.result = Fusion(set(graph.outputs))
+        for node in graph.nodes:
+            if node.op == "recur":
+                self.result.stored.update([node.output, *operands(node)])
         self.claimed: dict[Node, Value] = {}
         self.places: defaultdict[Value, dict[Place, int]] = defaultdict(dict)
         self.rows: dict[Value, Hashable] = {}

@@ -1,6 +1,6 @@
 """From a graph of primitives to steps, choosing each stored value's layout on the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from onnx_exec.compiler.layout import (
     source_index,
     viewed_index,
 )
+from onnx_exec.compiler.repeats import gather_loops
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.indexing import Axis, axes_of, dense_strides, dot, estimate, index_of
-from onnx_exec.ir.primitives import VIEWS
+from onnx_exec.ir.primitives import VIEWS, Repeat
 from onnx_exec.ir.sizes import Size
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
@@ -40,6 +41,8 @@ class Lowered:
     steps: list[tuple[Step, list[Node]]]
     # The element counts of the tensors that steps index, stored or not.
     counts: list[Size]
+    # The loop that repeats a step, by the step's store.
+    loops: dict[Store, Repeat]
 
 
 def lower(graph: Graph, target: Target, fuse: bool, pack: bool) -> Lowered:
@@ -50,6 +53,7 @@ def lower(graph: Graph, target: Target, fuse: bool, pack: bool) -> Lowered:
 class _Lowering:
     def __init__(self, graph: Graph, target: Target, fuse: bool, pack: bool) -> None:
         self.graph, self.target, self.pack = graph, target, pack
+        self.loops = gather_loops(graph)
         self.producers, self.position = graph.producers(), {node: n for n, node in enumerate(graph.nodes)}
         _share_storage(graph)
         self.fusion = plan_fusion(graph, target, fuse)
@@ -66,6 +70,8 @@ class _Lowering:
             if node.op == "conv" and estimate(shape_of(x := operands(node)[0])[1]) >= FEW_CHANNELS
         }
         for node in graph.nodes:
+            if node.op == "recur":
+                self._place_history(node)
             if node.op == "concat" and node.output in self.fusion.stored:
                 for n, part in enumerate(operands(node)):
                     if part in self.fusion.stored and self._storage(part) == self._storage(node.output):
@@ -75,8 +81,16 @@ class _Lowering:
                 if narrow and table.const.size >= _LARGE_TABLE and dtypes.fits(table.const, narrow):
                     self.homes.setdefault(table, Home.constant(table.const, narrow))
 
+    def _place_history(self, node: Node) -> None:
+        """Each turn reads its state from one row of the result, and writes the next row."""
+        whole = self.homes[node.output] = Home.dense(shape_of(node.output), dtype_of(node.output))
+        state, before = operands(node)
+        turn = self.producers[before].attrs["loop"].turn
+        for value, row in (before, turn), (state, turn + 1):
+            self.homes[value] = Home(whole.buffer, whole.strides[1:], row * whole.strides[0])
+
     def run(self) -> Lowered:
-        steps = []
+        steps, loops = [], dict[Store, Repeat]()
         for node in self.graph.nodes:
             if node.output in self.fusion.stored:
                 elements = Elements(self.producers, self._finished_home)
@@ -87,6 +101,7 @@ class _Lowering:
                     dict.fromkeys(primitive.origin for primitive in primitives if primitive.origin)
                 )
                 steps += [(step, origins) for step in made]
+                loops.update({step.store: self.loops[node] for step in made if node in self.loops})
         inputs, outputs = (
             [self.homes[v].buffer for v in ends] for ends in (self.graph.inputs, self.graph.outputs)
         )
@@ -94,7 +109,7 @@ class _Lowering:
         matches = (group.attention for group in self.fusion.groups.values() if group.attention)
         scores = {node for match in matches for node in match.inner}
         counts = (sizes.product(shape_of(node.output)) for node in self.graph.nodes if node not in scores)
-        return Lowered(inputs, outputs, steps, list({repr(count): count for count in counts}.values()))
+        return Lowered(inputs, outputs, steps, list({repr(count): count for count in counts}.values()), loops)
 
     def _finished_home(self, value: Value) -> Home | None:
         if value.const is not None and value not in self.homes:
@@ -127,7 +142,7 @@ class _Lowering:
         value = node.output
         if value in self.fusion.groups:
             return self._group(value, self.fusion.groups[value], elements)
-        if node.op in ("concat", "scan", "scatter", "custom"):
+        if node.op in ("concat", "scan", "scatter", "custom", "previous", "recur"):
             elements.nodes[node] = None
             return getattr(self, f"_{node.op}")(node, elements)
         axes = axes_of(shape_of(value))
@@ -155,6 +170,13 @@ class _Lowering:
                 element = elements.at(part, index_of(axes))
                 steps.append(_fill(self._part_home(node, n, _inherited_order(element, axes)), axes, element))
         return steps
+
+    def _previous(self, node: Node, elements: Elements) -> list[Step]:
+        axes, home = axes_of(shape_of(node.output)), self.homes[node.output]
+        return [_fill(replace(home, offset=0), axes, elements.at(operands(node)[0], index_of(axes)))]
+
+    def _recur(self, node: Node, elements: Elements) -> list[Step]:
+        return []
 
     def _scan(self, node: Node, elements: Elements) -> list[Step]:
         axes, function = axes_of(shape_of(node.output)), node.attrs["function"]

@@ -4,28 +4,28 @@ from collections.abc import Container, Sequence
 
 from onnx_exec.ir.indexing import estimate
 from onnx_exec.kernels.opencl.buffers import Buffer
-from onnx_exec.kernels.opencl.steps import Kernel
 
 
 def assign_slots(
-    kernels: Sequence[Kernel], external: Container[Buffer], reuse: bool = True
+    uses: Sequence[Sequence[Buffer]], external: Container[Buffer], reuse: bool = True
 ) -> list[list[Buffer]]:
     """Groups of buffers that are never alive together. A slot is as large as its largest buffer.
 
+    `uses` lists the buffers of each kernel or loop, in order.
     Slots, unlike fixed offsets, stay right for any value of the symbolic sizes.
     """
     last_use = {
-        operand.buffer: position
-        for position, kernel in enumerate(kernels)
-        for operand in kernel.operands
-        if operand.buffer.contents is None and operand.buffer not in external
+        buffer: position
+        for position, used in enumerate(uses)
+        for buffer in used
+        if buffer.contents is None and buffer not in external
     }
     slots: list[list[Buffer]] = []
     capacity: list[int] = []
     slot_of: dict[Buffer, int] = {}
     free: list[int] = []
-    for position, kernel in enumerate(kernels):
-        buffers = [operand.buffer for operand in kernel.operands if operand.buffer in last_use]
+    for position, used in enumerate(uses):
+        buffers = [buffer for buffer in dict.fromkeys(used) if buffer in last_use]
         for buffer in (buffer for buffer in buffers if buffer not in slot_of):
             needed = estimate(buffer.nbytes)
             if free:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from onnx_exec.compiler.broadcasts import delay_broadcasts
 from onnx_exec.compiler.chains import chained
@@ -13,6 +14,7 @@ from onnx_exec.ir import sizes
 from onnx_exec.ir.cleanup import merge_duplicates, remove_dead
 from onnx_exec.ir.graph import Graph, Node
 from onnx_exec.ir.indexing import estimate
+from onnx_exec.ir.primitives import Repeat
 from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.ir.tensor import Tensor, to_graph
 from onnx_exec.kernels.opencl.buffers import Buffer
@@ -31,6 +33,8 @@ class Launch:
     nodes: list[Node]
     # The step's arithmetic, counted on the last of its kernels.
     flops: Size
+    # Neighbouring launches with the same loop are repeated together.
+    loop: Repeat | None = None
 
     @property
     def note(self) -> str:
@@ -48,6 +52,11 @@ class Schedule:
     slots: list[list[Buffer]]
     # The element counts that must pass `check_counts` for the kernels to be right.
     counts: list[Size]
+
+
+def runs(launches: Sequence[Launch]) -> list[list[int]]:
+    """The positions of each loop's launches, and of every other launch by itself."""
+    return [list(run) for _, run in groupby(range(len(launches)), lambda n: launches[n].loop or n)]
 
 
 def check_counts(counts: Iterable[int]) -> None:
@@ -84,9 +93,12 @@ def schedule(
         ):
             continue
         *first, last = generate(step, target)
-        launches += [*(Launch(kernel, nodes, 0) for kernel in first), Launch(last, nodes, step.flops)]
+        loop = lowered.loops.get(step.store)
+        launches += [Launch(kernel, nodes, 0, loop) for kernel in first]
+        launches.append(Launch(last, nodes, step.flops * (loop.count if loop else 1), loop))
     external = {*lowered.inputs, *lowered.outputs}
-    slots = assign_slots([launch.kernel for launch in launches], external, reuse=not options.check_finite)
+    groups = [[o.buffer for n in run for o in launches[n].kernel.operands] for run in runs(launches)]
+    slots = assign_slots(groups, external, reuse=not options.check_finite)
     return Schedule(symbols, lowered.inputs, lowered.outputs, launches, slots, lowered.counts)
 
 

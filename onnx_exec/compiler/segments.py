@@ -14,6 +14,7 @@ from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Untraceable
 from onnx_exec.ir.source import Source
 from onnx_exec.ir.tensor import NeedsValue, Tensor, ancestry
+from onnx_exec.kernels.arrays.recurrence import repeating
 from onnx_exec.kernels.opencl.functions import is_supported
 from onnx_exec.kernels.opencl.target import Target
 
@@ -92,8 +93,12 @@ def mark(x: Any, value: Value) -> None:
 class Tracer:
     """Traces the segment that starts at one node, and remembers what its inputs have been."""
 
-    def __init__(self, graph: Graph, start: int, last_use: Mapping[Value, int], target: Target) -> None:
+    def __init__(
+        self, graph: Graph, start: int, last_use: Mapping[Value, int], target: Target, repeats: bool
+    ) -> None:
         self.graph, self.start, self.last_use, self.target = graph, start, last_use, target
+        # Whether the plan will be able to repeat a run of kernels.
+        self.repeats = repeats
         # The inputs whose elements decide shapes or branches.
         self.read: set[Value] = set()
         self._history: list[dict[Slot, int]] = []
@@ -111,8 +116,9 @@ class Tracer:
         return trace
 
     def _trace(self, env: Environment, history: list[dict[Slot, int]]) -> Trace:
-        while (trace := self._attempt(env, Signature(history))) is None:
-            pass
+        with repeating(self.repeats):
+            while (trace := self._attempt(env, Signature(history))) is None:
+                pass
         return trace
 
     def _attempt(self, env: Environment, signature: Signature) -> Trace | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.shapes import Shape, Window, agree, broadcast_shapes, conv_shape, reshaped
-from onnx_exec.ir.sizes import Size, Sym, Untraceable, same, same_shape
+from onnx_exec.ir.sizes import Size, Sym, Symbol, Untraceable, same, same_shape
 from onnx_exec.ir.source import Source
 from onnx_exec.ir.tensor import Tensor
 
@@ -249,6 +249,32 @@ def reduce(function: str, x: Tensor, axes: tuple[int, ...]) -> Any:
 def scan(function: str, x: Tensor, axis: int) -> Tensor:
     """The running sum or product along `axis`."""
     return Tensor("scan", [x], x.dtype, x.shape, function=function, axis=axis)
+
+
+class Repeat:
+    """A loop of `count` turns. Kernels take `turn` as they do a symbolic size."""
+
+    def __init__(self, count: Size) -> None:
+        self.count, self.turn = count, Symbol("turn", 0, count, hint=0).size
+
+
+def element_at_turn(sequence: Tensor, loop: Repeat) -> Any:
+    rest = sequence.shape[1:]
+    starts, steps = (loop.turn, *[0] * len(rest)), (1,) * sequence.ndim
+    element = Tensor("slice", [sequence], sequence.dtype, (1, *rest), starts=starts, steps=steps, loop=loop)
+    return reshape(element, rest)
+
+
+def previous(initial: Tensor, loop: Repeat) -> Tensor:
+    """The state that each turn starts from."""
+    return Tensor("previous", [initial], initial.dtype, initial.shape, loop=loop)
+
+
+def recur(state: Tensor, before: Tensor) -> Tensor:
+    """The initial state, and then the `state` that each turn makes of the one `before` it."""
+    for size, earlier in zip(state.shape, before.shape, strict=True):
+        agree(size, earlier, f"the sizes of a state of shape {before.shape} and of the next, {state.shape},")
+    return Tensor("recur", [state, before], state.dtype, (before.attrs["loop"].count + 1, *before.shape))
 
 
 def matmul(a: Tensor, b: Tensor, dtype: np.dtype) -> Tensor:

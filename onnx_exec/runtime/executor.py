@@ -77,19 +77,16 @@ class Executor:
             from onnx_exec.runtime.segment import Segment
 
             assert self.workspace is not None
-            tracer = Tracer(graph, start, self.lifetimes(graph).last_use, self.workspace.device.target)
+            device = self.workspace.device
+            tracer = Tracer(graph, start, self.lifetimes(graph).last_use, device.target, device.shares_memory)
             self._segments.setdefault((graph, start), Segment(tracer, self.workspace, self.options))
         return self._segments[graph, start]
 
 
 def _on_host(x: Any) -> Any:
-    return (
-        x.numpy()
-        if isinstance(x, DeviceTensor)
-        else [_on_host(item) for item in x]
-        if isinstance(x, list)
-        else x
-    )
+    if isinstance(x, list):
+        return [_on_host(item) for item in x]
+    return x.numpy() if isinstance(x, DeviceTensor) else x
 
 
 class _Call(Interpreter):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_exec.compiler.schedule import Launch, Schedule, check_counts
+from onnx_exec.compiler.schedule import Launch, Schedule, check_counts, runs
 from onnx_exec.errors import NumericError
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.shapes import Shape
@@ -30,6 +30,8 @@ class Binding:
     tiles: list[int]
     flops: list[int]
     shapes: list[tuple[int, ...]]
+    # Those of loops count once for each turn.
+    kernel_runs: int
     # The table, where the device's kernels can read it.
     uploaded: Any = None
 
@@ -59,6 +61,7 @@ class Plan:
             [kernel.tiles for kernel in kernels],
             [kernel.scratch_bytes for kernel in kernels],
             [launch.flops for launch in self.launches],
+            [loop.count for loop in self._loops],
             [*schedule.counts, *(buffer.size for buffer in buffers)],
             *([buffer.nbytes for buffer in slot] for slot in schedule.slots),
             *shapes,
@@ -76,7 +79,7 @@ class Plan:
         self.rows = []
         for launch, function in zip(self.launches, self.code.functions, strict=True):
             self.rows.append(len(table))
-            table += [function, 0, program.ROW_OPERANDS + 2 * len(launch.kernel.operands)]
+            table += [function, 0, program.ROW_OPERANDS + 2 * len(launch.kernel.operands), 0, 0]
             for operand in launch.kernel.operands:
                 buffer = operand.buffer
                 start = self.weights[buffer].offset if buffer.contents else 0
@@ -85,13 +88,17 @@ class Plan:
                 table += [self.region(buffer), start + operand.offset * buffer.dtype.itemsize]
         self.rows.append(len(table))
         self._table = np.array(table, np.int64)
+        self.runs = runs(self.launches)
+        self._loops = {loop: run for run in self.runs if (loop := self.launches[run[0]].loop)}
+        for run in self._loops.values():
+            self._table[self.rows[run[-1]] + program.ROW_BACK] = self.rows[run[-1]] - self.rows[run[0]]
         self._arena_words, self._arena_slots = np.array(in_arena, np.int64).reshape(-1, 2).T
 
     def region(self, buffer: Buffer) -> int:
         return self._regions.get(buffer, 0)
 
     def bind(self, values: list[int]) -> Binding:
-        tiles, scratch, flops, elements, *rest = (evaluate(*values) for evaluate in self._evaluate)
+        tiles, scratch, flops, turns, elements, *rest = (evaluate(*values) for evaluate in self._evaluate)
         check_counts(elements + tiles)
         slots, shapes = rest[: len(self.schedule.slots)], rest[len(self.schedule.slots) :]
         scratch_bytes = aligned(max(scratch))
@@ -102,9 +109,12 @@ class Plan:
         table[: len(values)] = values
         table[np.array(self.rows[:-1]) + program.ROW_TILES] = tiles
         table[self._arena_words] += offsets[self._arena_slots]
-        return Binding(
-            values, table, int(offsets[-1]), scratch_bytes, tiles, flops, [tuple(shape) for shape in shapes]
-        )
+        kernel_runs = len(self.launches)
+        for run, count in zip(self._loops.values(), turns, strict=True):
+            table[self.rows[run[-1]] + program.ROW_TURNS] = count
+            kernel_runs += len(run) * (count - 1)
+        outputs = [tuple(shape) for shape in shapes]
+        return Binding(values, table, int(offsets[-1]), scratch_bytes, tiles, flops, outputs, kernel_runs)
 
     @property
     def scratch_copies(self) -> int:
@@ -120,7 +130,7 @@ class Plan:
         raise NotImplementedError
 
     def run_one(self, binding: Binding, regions: list[Any], position: int) -> float:
-        """Run one kernel to its end, and return the seconds that it took."""
+        """Run one kernel, or the loop that starts with it, to its end, and return the seconds that it took."""
         raise NotImplementedError
 
     def run_stepwise(
@@ -131,17 +141,22 @@ class Plan:
         regions[0] = self.device.allocate(binding.arena_bytes)
         for memory, nbytes in [(regions[0], binding.arena_bytes), *((x.memory, x.nbytes) for x in outputs)]:
             self.device.upload(memory, np.zeros(nbytes, np.uint8))
-        for position, launch in enumerate(self.launches):
-            seconds = self.run_one(binding, regions, position) if binding.tiles[position] else 0.0
+        for run in self.runs:
+            seconds = self.run_one(binding, regions, run[0]) if any(binding.tiles[n] for n in run) else 0.0
             if profile is not None:
-                operators, names = tuple(n.op for n in launch.nodes), tuple(n.name for n in launch.nodes)
-                flops, label = binding.flops[position], launch.kernel.label
-                profile.append(
-                    ProfiledStep(operators, "opencl", seconds, names, label, flops, self.code.source)
-                )
-            if check_finite:
-                self._check_finite(binding, regions, position, launch)
+                profile.append(self._profiled(binding, run, seconds))
+            for position in run if check_finite else ():
+                self._check_finite(binding, regions, position, self.launches[position])
         return outputs
+
+    def _profiled(self, binding: Binding, run: list[int], seconds: float) -> ProfiledStep:
+        nodes = dict.fromkeys(node for n in run for node in self.launches[n].nodes)
+        label = "loop of " * bool(self.launches[run[0]].loop) + ", ".join(
+            self.launches[n].kernel.label for n in run
+        )
+        operators, names = tuple(node.op for node in nodes), tuple(node.name for node in nodes)
+        flops = sum(binding.flops[n] for n in run)
+        return ProfiledStep(operators, "opencl", seconds, names, label, flops, self.code.source)
 
     def _check_finite(self, binding: Binding, regions: list[Any], position: int, launch: Launch) -> None:
         for n, operand in enumerate(launch.kernel.operands):

@@ -3,7 +3,8 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -25,31 +26,37 @@ def _address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
+class _Launch(NamedTuple):
+    header: list[int]
+    workers: tuple[int]
+    is_long: bool
+    # Keeps them alive.
+    counters: np.ndarray
+
+
 class SharedPlan(Plan):
     one_launch = True
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._kernel = cl.Kernel(self.program.handle, "run")
-        self._units = self.device.target.units
-        counters = 1 + len(self.launches) * (self._units + 1)
-        self._counters = self.device.allocate(4 * program.COUNTER_INTS * counters)
-        self._counters[:] = 0
+        self._kernel: Any = cl.Kernel(self.program.handle, "run")
         self._fixed = [_address(block.memory) for block in self.blocks]
+        # Each launch leaves them at zero.
+        self._counters = np.empty(0, np.uint8)
 
     def bind(self, values: list[int]) -> Binding:
         binding = super().bind(values)
-        header = [
-            _address(binding.table),
-            self.rows[0],
-            self.rows[-1],
-            _address(self._counters),
-            binding.scratch_bytes,
-            0,
-            0,
-        ]
-        workers = min(self._units, max(max(binding.tiles) // _TILES_PER_WORKER, 1))
-        binding.uploaded = header, (workers,), sum(binding.flops) > LONG_RUN_FLOPS
+        workers = min(self.device.target.units, max(max(binding.tiles) // _TILES_PER_WORKER, 1))
+        if (nbytes := program.counter_bytes(binding.kernel_runs, workers)) > self._counters.nbytes:
+            self._counters = self.device.allocate(nbytes)
+            self._counters[:] = 0
+        header = [0] * program.CALL_REGIONS
+        header[program.CALL_TABLE], header[program.CALL_COUNTERS] = map(
+            _address, (binding.table, self._counters)
+        )
+        header[program.CALL_FIRST], header[program.CALL_END] = self.rows[0], self.rows[-1]
+        header[program.CALL_SCRATCH] = binding.scratch_bytes
+        binding.uploaded = _Launch(header, (workers,), sum(binding.flops) > LONG_RUN_FLOPS, self._counters)
         return binding
 
     def start(self, binding: Binding, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -69,7 +76,8 @@ class SharedPlan(Plan):
         call = np.array([*header, *map(_address, regions), *self._fixed], np.int64)
         try:
             with self.workspace.lock:
-                self._kernel.set_arg(0, _address(call).to_bytes(8, sys.byteorder))
+                # `set_arg` would first spend 10 µs on trying this as other kinds of argument.
+                self._kernel._set_arg_buf(0, _address(call).to_bytes(8, sys.byteorder))
                 event = cl.enqueue_nd_range_kernel(self.device.queue, self._kernel, workers, (1,))
             then(event, call)
         except BaseException:
@@ -80,40 +88,32 @@ class SharedPlan(Plan):
         return event
 
     def run(self, binding: Binding, inputs: Sequence[Any], on_device: bool) -> list[Any]:
-        header, workers, long = binding.uploaded
-        if on_device:
-            # The caller may change its arrays before the kernels have read them.
-            regions, outputs = self.start(
-                binding, [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
-            )
-        else:
-            ends = zip(binding.shapes, self.schedule.outputs, strict=True)
+        header, workers, long, _ = binding.uploaded
+        if not on_device:
+            ends = zip(binding.shapes, self.schedule.outputs)
             outputs = [np.empty(shape, buffer.dtype) for shape, buffer in ends]
             regions = [self.workspace.reserve(binding.arena_bytes).memory, *_memories(inputs), *outputs]
+            self._launch(header, workers, regions, _poll if long else _wait)
+            return outputs
+        # The caller may change its arrays before the kernels have read them.
+        regions, tensors = self.start(binding, [x.copy() if isinstance(x, np.ndarray) else x for x in inputs])
+        self._launch(header, workers, regions, partial(self._leave_running, (self, binding, regions)))
+        return tensors
 
-        def leave_running(event: cl.Event, call: np.ndarray) -> None:
-            self.device.dispatched(event, lambda: bool(call[program.CALL_FAULT]), (self, binding, regions))
-
-        self._launch(header, workers, regions, leave_running if on_device else _poll if long else _wait)
-        return outputs
+    def _leave_running(self, keep: Any, event: cl.Event, call: np.ndarray) -> None:
+        self.device.dispatched(event, lambda: bool(call[program.CALL_FAULT]), keep)
 
     def run_one(self, binding: Binding, regions: list[Any], position: int) -> float:
-        header, workers, _ = binding.uploaded
-        header = list(header)
-        header[program.CALL_FIRST], header[program.CALL_END] = self.rows[position : position + 2]
+        header, workers, *_ = binding.uploaded
+        header, last = list(header), next(run[-1] for run in self.runs if run[0] == position)
+        header[program.CALL_FIRST], header[program.CALL_END] = self.rows[position], self.rows[last + 1]
         event = self._launch(header, workers, regions, _wait)
         return (event.profile.end - event.profile.start) * 1e-9
 
 
 def _memories(inputs: Sequence[Any]) -> list[np.ndarray]:
-    return [
-        x.memory
-        if isinstance(x, DeviceTensor)
-        else x
-        if x.flags.c_contiguous and x.flags.aligned
-        else x.copy()
-        for x in inputs
-    ]
+    memories = (x.memory if isinstance(x, DeviceTensor) else x for x in inputs)
+    return [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in memories]
 
 
 def _poll(event: cl.Event, call: np.ndarray) -> None:

@@ -49,7 +49,8 @@ class Tuner:
     def time(self, kernels: list[Kernel]) -> float:
         """The seconds that the kernels take, when they follow each other as steps of a network do."""
         launches = [Launch(kernel, [], 0) for kernel in kernels] * REPEATS
-        schedule = Schedule(self.symbols, [], [], launches, assign_slots(kernels, (), reuse=False), [])
+        buffers = [[operand.buffer for operand in kernel.operands] for kernel in kernels]
+        schedule = Schedule(self.symbols, [], [], launches, assign_slots(buffers, (), reuse=False), [])
         plan = GpuPlan(schedule, [], self._workspace)
         binding = plan.bind([estimate(symbol.size) for symbol in self.symbols])
         if binding.arena_bytes > self._workspace.arena.nbytes:

@@ -56,7 +56,8 @@ def _tiling(product: Multiplier, target: Target) -> Tiling:
         blocks = ceil_div(all_blocks, chunks)
     turns = min(blocks, all_blocks)
     group = min(ceil_div(TILE_WORK, block_work * turns), ceil_div(panels, enough))
-    return Tiling(blocks, group, target.units if by_columns else 1, turns)
+    # The CPU itself foresees a single pass over the weights.
+    return Tiling(blocks, group, target.units if by_columns else 1, turns if turns > 1 else 0)
 
 
 def generate(step: Product, target: Target) -> list[Kernel]:

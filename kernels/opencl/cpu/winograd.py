@@ -14,7 +14,7 @@ import numpy as np
 
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import Axis, Index, axes_of, count, estimate, flatten, index_of, likely, position
-from onnx_exec.ir.sizes import Size, ceil_div
+from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer, Contents
 from onnx_exec.kernels.opencl.cpu.dots import FLOATS, float_dot
@@ -259,7 +259,7 @@ class _Winograd:
 
         def write(index: Index, value: str) -> None:
             places = [first + n * x.gap for x, first, n in zip(self.schemes, origin, index, strict=True)]
-            at = dict(zip(spatial, places, strict=True))
+            at = dict[Symbol, Size](zip(spatial, places, strict=True))
             with code.when([(at[axis], axis.extent) for axis in spatial]), code.bind(at):
                 code.define(step.total, Printed(value, code.width))
                 code.store(step.store)

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
-from graphs import normal
+from graphs import assert_same, normal, parse, reference
 from node_lists import assert_refused, check_nodes
+from targets import variant_of
+
+from onnx_exec import InferenceSession
 
 HIDDEN = 4
 
@@ -31,8 +34,30 @@ def test_both_directions_over_sequences_of_different_lengths(device, operator, g
     check_nodes(nodes, feeds, device, **weights(gates, 2))
 
 
-def test_a_long_sequence_runs_on_the_host(device):
-    nodes = f"y = LSTM<hidden_size={HIDDEN}>(x, w, r, b)"
+@pytest.mark.parametrize(("operator", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_one_loop_serves_every_length_and_batch(cpu, plans, operator, gates):
+    """The second layer reads the first one's result, which must outlive all its own turns."""
+    text = f"""g (float[T, B, 3] x, int32[B] lengths) => (y, h, last) {{
+        a, h = {operator}<hidden_size = {HIDDEN}, direction = "bidirectional">(x, w, r, b, lengths)
+        c = ReduceSum<keepdims = 0>(a, one)  d = Slice(c, zero, three, two)
+        y, last = {operator}<hidden_size = {HIDDEN}, direction = "bidirectional">(d, w, r)
+    }}"""
+    # With larger weights the recurrence is chaotic, and magnifies any engine's rounding.
+    small = {name: w / 2 for name, w in weights(gates, 2).items()}
+    model = parse(text, **small, zero=[0], one=[1], two=[2], three=[3])
+    session = InferenceSession(model, cpu, small_work_on_host=False)
+    for steps, batch in (5, 2), (9, 3), (300, 7), (2, 2), (17, 20):
+        feeds = {"x": normal(steps, batch, 3), "lengths": (np.arange(batch) * 7 % steps + 1).astype(np.int32)}
+        assert_same(session.run(None, feeds), reference(model, feeds))
+    assert len(plans) == 2
+    steps = session.profile(feeds)
+    assert {step.engine for step in steps} == {"opencl"}
+    assert sum(step.detail.startswith("loop of") for step in steps) == 4
+
+
+def test_a_plan_that_cannot_loop_unrolls_short_sequences_and_leaves_long_ones_to_the_host(cpu):
+    device, nodes = variant_of(cpu, "width16_on_buffers"), f"y = LSTM<hidden_size={HIDDEN}>(x, w, r, b)"
+    check_nodes(nodes, {"x": normal(3, 1, 3)}, device, **weights(4, 1))
     check_nodes(nodes, {"x": normal(130, 1, 3)}, device, on_host=["LSTM"], **weights(4, 1))
 
 
