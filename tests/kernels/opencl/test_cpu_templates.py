@@ -42,6 +42,15 @@ def emulating(cpu, *features):
     return OpenCLDevice(cpu.handle, "emulating", cpu.kind, target)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_rows_staged_as_shorts_are_read_as_words(opencl, variant):
+    """A compiler may take a store of one type and a load of another to be independent."""
+    text = "g (uint8[12, 1] x) => (int32[12, 8] y) { y = MatMulInteger(x, w) }"
+    x, w = np.arange(12, dtype=np.uint8)[:, None], np.arange(100, 108, dtype=np.int8)[None]
+    device = variant_of(opencl, variant) if opencl.kind == "cpu" else opencl
+    check(parse(text, w=w), {"x": x}, device, [x.astype(np.int32) @ w])
+
+
 @pytest.mark.parametrize(
     ("feature", "macro"), [("avx512_bf16", "ADD_BFLOATS"), ("amx_bf16", "MATRIX_BFLOATS")]
 )
