@@ -60,6 +60,11 @@ def arange(count: Size, dtype: Any = np.int64) -> Array:
     return np.arange(count).astype(dtype)
 
 
+def unfolded(x: Array, beside: Array) -> Array:
+    """`x`, traced if `beside` is, so that what is computed from a constant does not become a larger one."""
+    return lift(x) if is_traced(beside) else x
+
+
 def broadcast_to(x: Array, shape: Any) -> Array:
     shape = as_shape(shape)
     return primitives.broadcast(lift(x), shape) if is_traced(x, shape) else np.broadcast_to(x, shape)

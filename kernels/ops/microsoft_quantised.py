@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from onnx_exec.ir import sizes
-from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.arrays import Array
 from onnx_exec.kernels.ops.activations import leaky_relu, sigmoid
 from onnx_exec.kernels.ops.linear import transposed
@@ -137,43 +135,3 @@ def dynamic_quantize_lstm(x: Array, w: Array, r: Array, *others: Array, **attrib
         return transposed(as_float(centred(codes, zero_point.reshape(shape))) * scale.reshape(shape))
 
     return lstm(x, floats(w, w_scale, w_zero), floats(r, r_scale, r_zero), *optional, **attributes)
-
-
-def _unpacked(packed: Array, bits: int) -> Array:
-    """The codes in each byte of the last axis, from the low bits up."""
-    if bits not in (2, 4, 8):
-        raise ValueError(f"codes of {bits} bits do not fill bytes; use 2, 4 or 8")
-    codes = np.stack([(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], -1)
-    return codes.reshape(*packed.shape[:-1], packed.shape[-1] * (8 // bits))
-
-
-@op("MatMulNBits", domain=MICROSOFT)
-def matmul_n_bits(
-    a: Array,
-    b: Array,
-    scales: Array,
-    zero_points: Array | None = None,
-    blocks_of_rows: Array | None = None,
-    bias: Array | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Array:
-    """The weights are expanded to floats: once for an OpenCL plan, and in every call on NumPy."""
-    if weight_prepacked:
-        raise ValueError("its weights are packed for one kind of GPU; export it without weight_prepacked")
-    blocks = sizes.ceil_div(K, block_size)
-    if zero_points is None:
-        zero_points = xp.full([N, blocks], 2 ** (bits - 1), np.float32)
-    elif zero_points.dtype == np.uint8:
-        zero_points = _unpacked(zero_points.reshape(N, -1), bits)[:, :blocks]
-    block_of = np.arange(K) // block_size if blocks_of_rows is None else blocks_of_rows[:K]
-    zero_points, scales = (
-        xp.take(as_float(x).reshape(N, blocks), block_of, 1) for x in (zero_points, scales)
-    )
-    weights = (as_float(_unpacked(b.reshape(N, -1), bits)[:, :K]) - zero_points) * scales
-    return plus(xp.matmul(a, weights.astype(a.dtype, copy=False).T), bias)

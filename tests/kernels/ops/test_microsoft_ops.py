@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from graphs import check, normal, parse, reference
+from graphs import check, check, normal, parse, reference
 from node_lists import assert_refused, check_nodes, ints, model_of
 from onnxruntime import quantization
 
@@ -91,14 +91,22 @@ def test_group_query_attention_fills_its_cache(device, queries, cached, last):
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
-def test_block_quantised_weights(device, bits):
+@pytest.mark.parametrize("rows", [1, 3])
+def test_block_quantised_weights(device, bits, rows):
     product = f"MatMulNBits<K=40, N=5, bits={bits}, block_size=16>"
     nodes = f'a = {product}(x, w, scales) b = {product}(x, w, scales, zeros, "", bias)'
     random = np.random.default_rng(bits)
     constants = {"scales": normal(5, 3, scale=2.0**-bits), "bias": normal(5)}
     constants["w"] = random.integers(0, 256, (5, 3, 2 * bits), np.uint8)
     constants["zeros"] = random.integers(0, 256, (5, -(-3 * bits // 8)), np.uint8)
-    check_nodes(microsoft(nodes), {"x": normal(2, 3, 40)}, device, **constants)
+    check_nodes(microsoft(nodes), {"x": normal(2, rows, 40)}, device, **constants)
+
+
+def test_one_row_leaves_quantised_weights_packed(cpu):
+    nodes = microsoft("y = MatMulNBits<K=512, N=256, bits=4, block_size=32>(x, w, scales)")
+    w, feeds = np.random.default_rng(0).integers(0, 256, (256, 16, 16), np.uint8), {"x": normal(1, 512)}
+    session = check(model_of(nodes, feeds, w=w, scales=normal(256, 16, scale=0.01)), feeds, cpu)
+    assert session.device_bytes < 1.5 * w.nbytes
 
 
 def test_an_unsupported_feature_is_named():
