@@ -38,6 +38,9 @@ CASES = {
     "conv": Case(
         "gemm", (1, 9, "N", 6), "y = Conv<pads=[1,0,1,1], strides=[2,1]>(x, w)", {"w": weights(19, 9, 3, 2)}
     ),
+    "narrow_groups": Case(
+        "gemm", (1, 24, "N"), "y = Conv<group=12, pads=[1,0]>(x, w)", {"w": weights(24, 2, 2)}
+    ),
     "winograd": Case(
         "winograd", (1, 37, "N", 11), "y = Conv<pads=[1,1,1,1]>(x, w)", {"w": weights(67, 37, 3, 3)}
     ),

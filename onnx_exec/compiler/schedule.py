@@ -6,6 +6,7 @@ from itertools import groupby
 
 from onnx_exec.compiler.broadcasts import delay_broadcasts
 from onnx_exec.compiler.chains import chained
+from onnx_exec.compiler.groups import widen_groups
 from onnx_exec.compiler.lower import lower
 from onnx_exec.compiler.memory import assign_slots
 from onnx_exec.compiler.siblings import join_siblings
@@ -80,7 +81,9 @@ def schedule(
     ends = set(graph.outputs)
     merge_duplicates(graph, lambda node: node.output not in ends)
     _nest_concatenations(graph)
-    if options.fuse and not target.is_cpu:
+    if target.is_cpu:
+        widen_groups(graph, target.width)
+    elif options.fuse:
         delay_broadcasts(graph)
         join_siblings(graph)
     remove_dead(graph)
