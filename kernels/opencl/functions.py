@@ -123,7 +123,7 @@ _TESTS = {
     "isinf": "isinf({0})",
 }
 # The drivers' own are several times slower on a CPU.
-_FAST = {"exp": "exp_{T}({0})", "erf": "erf_{T}({0})", "tanh": "tanh_{T}({0})", "sigmoid": "sigmoid_{T}({0})"}
+_FAST = {name: f"{name}_{{T}}({{0}})" for name in ("exp", "erf", "tanh", "sigmoid", "rint")}
 
 
 def _horner(coefficients: tuple[float, ...], x: str) -> str:
@@ -202,6 +202,12 @@ _HELPERS = {
     "tanh": """{T} x) {{
     const {T} m = exp2m1_{T}((fabs(x) > 10.0f ? 10.0f : fabs(x)) * 2.88539008f);
     return copysign(m / (m + 2.0f), x);""",
+    "rint": """{T} x) {{
+#if defined(POCL_DEVICE_ADDRESS_BITS) && defined(__SSE4_1__) && __clang_major__ >= 14
+    return __builtin_elementwise_roundeven(x);
+#else
+    return rint(x);
+#endif""",
     # Halves pass through a variable, since PoCL's vload_half and vstore_half crash on unaligned vectors.
     "to_half": """{T} x) {{
     ushort{w} bits;

@@ -79,19 +79,21 @@ void run(const ulong call_address) {{{{
     global const long *table = (global const long *)call[{CALL_TABLE}];
     global int *fault = (global int *)(call + {CALL_FAULT});
     volatile global int *const left = (volatile global int *)call[{CALL_COUNTERS}];
-    const int me = get_group_id(0), workers = get_num_groups(0), lines = (workers + 1) * {COUNTER_INTS};
+    const int me = get_group_id(0), workers = get_num_groups(0);
     global char *scratch = (global char *)region[0] + me * call[{CALL_SCRATCH}];
     global const long *row = table + call[{CALL_FIRST}], *end = table + call[{CALL_END}];
     long runs = 0;
     for (int turn = 0; row < end; runs++) {{{{
         const int tiles = row[{ROW_TILES}];
-        volatile global int *counters = left + {COUNTER_INTS} + runs / {COUNTER_INTS} * lines + runs % {COUNTER_INTS};
-        volatile global int *finished = counters + workers * {COUNTER_INTS};
+        volatile global int *counters = left + COUNTER_INTS * (1 + runs / COUNTER_INTS * (workers + 1));
+        counters += runs % COUNTER_INTS;
+        volatile global int *finished = counters + workers * COUNTER_INTS;
         int previous = -1, done = 0;
-        for (int n = 0, owner = me; n < workers && *finished + done < tiles; n++, owner = (me + n) % workers) {{{{
+        for (int n = 0; n < workers && *finished + done < tiles; n++) {{{{
+            const int owner = (me + n) % workers;
             const int first = ((long)tiles * owner + workers - 1) / workers;
             const int share = ((long)tiles * (owner + 1) + workers - 1) / workers - first;
-            volatile global int *taken = counters + owner * {COUNTER_INTS};
+            volatile global int *taken = counters + owner * COUNTER_INTS;
             for (int next; *taken < share && (next = atomic_inc(taken)) < share; done++) {{{{
                 // Going back and forth, a loop starts on the weights that are still in the cache.
                 const int tile = first + (turn % 2 ? share - 1 - next : next);
@@ -109,10 +111,12 @@ void run(const ulong call_address) {{{{
     }}}}
     // The last worker to leave clears the counters for the next launch.
     if (atomic_inc(left) == workers - 1)
-        for (long n = 0; n <= (runs + {COUNTER_INTS - 1}) / {COUNTER_INTS} * (workers + 1); n++) ((global int16 *)left)[n] = 0;
+        for (long n = 0; n <= (runs + COUNTER_INTS - 1) / COUNTER_INTS * (workers + 1); n++)
+            ((global int16 *)left)[n] = 0;
 }}}}"""
 
-_RUN_MACROS = f"""#define OPERAND(n) (region[row[{ROW_OPERANDS} + 2 * n]] + row[{ROW_OPERANDS + 1} + 2 * n])
+_RUN_MACROS = f"""#define COUNTER_INTS {COUNTER_INTS}
+#define OPERAND(n) (region[row[{ROW_OPERANDS} + 2 * n]] + row[{ROW_OPERANDS + 1} + 2 * n])
 
 #if defined(__x86_64__) && defined(POCL_DEVICE_ADDRESS_BITS)
 #define PAUSE __builtin_ia32_pause()

@@ -35,11 +35,22 @@ def add_bias(y: Array, bias: Array | None) -> Array:
 
 
 def convolve(
-    x: Array, w: Array, dtype: Any, /, *, group: int = 1, kernel_shape: Ints = None, **sliding: Any
+    x: Array,
+    w: Array,
+    dtype: Any,
+    fill: Array | None = None,
+    /,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    **sliding: Any,
 ) -> Array:
-    """The sums of a convolution with Conv's attributes, as `dtype`."""
+    """The sums of a convolution with Conv's attributes, as `dtype`. It pads with `fill`, or with zeros."""
     window = sliding_window(x.shape[2:], _kernel(w, kernel_shape), **sliding)
-    return xp.conv(x, w, window, group, dtype)
+    if fill is not None:
+        x = xp.pad(x, [(0, 0), (0, 0), *window.pads], fill)
+        window = replace(window, pads=((0, 0),) * len(window.pads))
+    return xp.conv(x.astype(w.dtype, copy=False) if x.dtype == np.uint8 else x, w, window, group, dtype)
 
 
 @op("Conv")

@@ -14,6 +14,8 @@ from onnx_exec.kernels.ops.registry import op
 from onnx_exec.kernels.ops.windows import along, per_channel
 
 MICROSOFT = "com.microsoft"
+# A convolution of so few channels is quicker in float32, whose sums of so many products of bytes are exact.
+FEW_CHANNELS, EXACT_DEPTH = 4, 2**24 // 255**2
 
 
 def as_float(x: Array) -> Array:
@@ -85,8 +87,10 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    steps = centred(x, None if zero_point is None else _spread(zero_point, x, axis, block_size))
-    y = as_float(steps) * _spread(as_float(scale), x, axis, block_size)
+    steps = as_float(x)
+    if zero_point is not None:
+        steps = steps - as_float(_spread(zero_point, x, axis, block_size))
+    y = steps * _spread(as_float(scale), x, axis, block_size)
     return convert(y, dtypes.from_onnx(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -137,7 +141,16 @@ def conv_integer(
     x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
 ) -> Array:
     w = centred(w, None if w_zero is None else _spread(w_zero, w, 0))
-    return convolve(centred(x, x_zero), w, np.int32, **attributes)
+    group, depth = attributes.get("group", 1), sizes.product(w.shape[1:])
+    if w.shape[1] <= (FEW_CHANNELS if group == 1 else 1) and depth <= EXACT_DEPTH:
+        steps = as_float(x) if x_zero is None else as_float(x) - as_float(x_zero)
+        return convolve(steps, as_float(w), np.float32, **attributes).astype(np.int32)
+    if x.dtype != dtypes.UINT8 or x_zero is None or x_zero.size != 1:
+        return convolve(centred(x, x_zero), w, np.int32, **attributes)
+    # As in MatMulInteger, the zero point is taken out of the product. It is then what pads the image.
+    offsets = convert(x_zero, dtypes.INT32) * w.sum(tuple(range(1, w.ndim)), np.int32)
+    fill = x_zero if xp.is_traced(x_zero) or x_zero.any() else None
+    return convolve(x, w, np.int32, fill, **attributes) - per_channel(offsets, x.ndim)
 
 
 @op("QLinearConv", 10)

@@ -102,6 +102,8 @@ class Elements:
         if function != "cast":
             return _on_positions(function, args, dtype) or Call(function, args, dtype)
         (x,) = args
+        if dtype == dtypes.FLOAT32 and (steps := _before_quantising(x)):
+            x = steps
         if isinstance(x, Position) and x.dtype in _INDEX_TYPES:
             x = Position(x.indices[0], dtype) if dtype != dtypes.BOOL else x
         # Narrow floats stay float32 in registers, except where the model itself asks for the rounding.
@@ -168,6 +170,26 @@ def by_reciprocal(x: Expr) -> Expr:
         if isinstance(divisor, Const) and 1e-30 < abs(divisor.value) < 1e30:
             return Call("multiply", [x.args[0], Const(1 / divisor.value, x.dtype)])
     return x
+
+
+def _before_quantising(x: Expr) -> Expr | None:
+    """If `x` is a cast of a float that was rounded, shifted and clamped to fit it, that float."""
+    if not (isinstance(x, Call) and x.function == "cast" and x.dtype.kind in "iu" and x.dtype.itemsize <= 2):
+        return None
+    part, bounds = x.args[0], {}
+    while isinstance(part, Call) and part.function in ("minimum", "maximum", "add"):
+        number = part.args[1]
+        if (
+            not isinstance(number, Const)
+            or number.value % 1 != 0
+            or part.function in bounds
+            or "add" in bounds
+        ):
+            return None
+        bounds[part.function], part = number.value, part.args[0]
+    limits = np.iinfo(x.dtype)
+    fits = all(limits.min <= bounds.get(name, np.inf) <= limits.max for name in ("minimum", "maximum"))
+    return x.args[0] if fits and isinstance(part, Call) and part.function == "rint" else None
 
 
 def _plain_constant(array: np.ndarray, index: Index) -> Expr | None:

@@ -151,9 +151,8 @@ class Plan:
 
     def _profiled(self, binding: Binding, run: list[int], seconds: float) -> ProfiledStep:
         nodes = dict.fromkeys(node for n in run for node in self.launches[n].nodes)
-        label = "loop of " * bool(self.launches[run[0]].loop) + ", ".join(
-            self.launches[n].kernel.label for n in run
-        )
+        labels = ", ".join(self.launches[n].kernel.label for n in run)
+        label = f"loop of {labels}" if self.launches[run[0]].loop else labels
         operators, names = tuple(node.op for node in nodes), tuple(node.name for node in nodes)
         flops = sum(binding.flops[n] for n in run)
         return ProfiledStep(operators, "opencl", seconds, names, label, flops, self.code.source)

@@ -17,6 +17,7 @@ from onnx_exec.kernels.opencl.target import Target
 MATRIX_SIDE = 16
 # Two products of a byte and a weight up to this size still fit in 16 bits.
 _SMALL_WEIGHT = 64
+_VNNI = {"avx512_vnni", "avx_vnni"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ _PORTABLE_SHORTS = Dot(
 )
 
 
+def byte_speed(target: Target) -> float:
+    """Roughly how many times faster than floats the target multiplies bytes."""
+    return 4 if target.features & _VNNI else 1.5 if "avx2" in target.features else 0
+
+
 def float_dot(narrow: np.dtype | None, target: Target) -> Dot:
     """For operands that may be rounded to `narrow`."""
     if narrow != dtypes.BFLOAT16:
@@ -83,7 +89,7 @@ def choose_dot(step: Product, target: Target) -> Dot | None:
     weights = expr.constant_view(step.b, [*step.batch, *step.depth, step.column])
     least, greatest = (int(weights.min()), int(weights.max())) if weights is not None else (-256, 256)
     bytes_in = isinstance(step.a, Call) and step.a.function == "cast" and step.a.args[0].dtype == dtypes.UINT8
-    if target.features & {"avx512_vnni", "avx_vnni"}:
+    if target.features & _VNNI:
         if bytes_in and least >= -128 and greatest < 128:
             return _BYTE_MATRICES if "amx_int8" in target.features else _BYTES
         return _SHORTS
