@@ -1,8 +1,6 @@
 """Runs and converts ONNX models, on generated OpenCL kernels or NumPy."""
 
 import importlib
-import sys
-from types import ModuleType
 from typing import Any
 
 from onnx_exec.custom import register_opencl_operator, register_operator
@@ -39,29 +37,17 @@ __all__ = [
     "register_operator",
 ]
 
-_LAZY = ("backend", "convert", "provider", "vision", "webnn")
+_SUBMODULES = ("backend", "provider", "vision", "webnn")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    importlib.import_module(f"{__name__}.{name}")
-    return globals()[name]
+    """The other ways in load on first use."""
+    if name == "convert":
+        return importlib.import_module(f"{__name__}.converter").convert
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the module `convert` would otherwise hide the function of that name.
-        is_convert_module = name == "convert" and isinstance(value, ModuleType)
-        super().__setattr__(name, value.convert if is_convert_module else value)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # cloudpickle, which Dask and joblib send functions with, knows only plain modules.
-        return importlib.import_module, (self.__name__,)
-
-
-sys.modules[__name__].__class__ = _Package
+    return sorted({*globals(), *_SUBMODULES, "convert"})

@@ -167,7 +167,6 @@ def test_import_starts_no_driver_and_the_other_ways_in_load_on_use():
         import sys, onnx_exec
         assert not {"pyopencl", "PIL", "typer", "onnxruntime", "huggingface_hub"} & sys.modules.keys()
         assert onnx_exec.vision.load_image and onnx_exec.backend.prepare
-        import onnx_exec.convert
         assert callable(onnx_exec.convert)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
