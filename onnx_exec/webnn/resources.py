@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
+from onnx_exec.casting import cast_safely
 from onnx_exec.converters.onnx_export import export_model
 from onnx_exec.converters.save import save_model
 from onnx_exec.errors import InputError
-from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Model, Value
 from onnx_exec.session import InferenceSession
 
@@ -28,22 +28,10 @@ def conform(name: str, data: Any, shape: Sequence[int], dtype: np.dtype) -> np.n
         raise ValueError(
             f"{name} has shape {list(array.shape)}, but must have shape {list(shape)} or be flat"
         )
-    if array.dtype != dtype:
-        is_float = dtypes.is_float(array.dtype)
-        is_number = is_float or dtypes.is_integer(array.dtype) or array.dtype == bool
-        if not is_number or (is_float and not dtypes.is_float(dtype)):
-            raise ValueError(f"{name} holds {array.dtype}, but must hold {dtype}. Cast it first")
-        values = array[np.isfinite(array)] if is_float else array
-        least, most = _finite_range(dtype)
-        if values.size and not least <= values.min().item() <= values.max().item() <= most:
-            raise ValueError(f"{name} has values that {dtype} cannot hold")
-    return array.astype(dtype, copy=False).reshape(shape)
-
-
-def _finite_range(dtype: np.dtype) -> tuple[float, float]:
-    if dtypes.is_float(dtype):
-        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
-    return dtypes.extreme(dtype, highest=False), dtypes.extreme(dtype, highest=True)
+    try:
+        return cast_safely(array, dtype).reshape(shape)
+    except ValueError as error:
+        raise ValueError(f"{name} holds {array.dtype}, but must hold {dtype}: {error}") from error
 
 
 class _Resource:
