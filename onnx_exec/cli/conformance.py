@@ -1,16 +1,13 @@
 """`onnx-exec conformance`."""
 
-import sys
 from dataclasses import asdict
 from typing import Annotated
 
 import onnx
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from onnx_exec.cli.arguments import DeviceOption, JsonOption
-from onnx_exec.cli.display import print_json, print_table, say
+from onnx_exec.cli.display import print_json, print_table, say, track
 from onnx_exec.errors import InputError
 from onnx_exec.runtime.discovery import select
 
@@ -40,10 +37,7 @@ def conformance(
         raise typer.BadParameter(str(error)) from error
     if not selected:
         raise typer.BadParameter(f"No case's name matches {pattern!r}.", param_hint="--filter")
-    shown = track(
-        selected, "Cases", console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    )
-    results = [run_case(case, chosen) for case in shown]
+    results = [run_case(case, chosen) for case in track(selected, "Cases", len(selected))]
     failures = [result for result in results if result.failure]
     totals = {
         name: {

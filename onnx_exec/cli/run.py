@@ -19,7 +19,7 @@ from onnx_exec.ir import dtypes
 from onnx_exec.ir.graph import Value
 from onnx_exec.ir.printer import format_type
 from onnx_exec.session import InferenceSession
-from onnx_exec.vision.labels import scores_among
+from onnx_exec.vision.scores import scores_among
 
 MAX_SHOWN = 8
 

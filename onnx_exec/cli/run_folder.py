@@ -13,7 +13,7 @@ import typer
 
 from onnx_exec import vision
 from onnx_exec.cli.display import compile_progress, json_line, printable, replacing, track
-from onnx_exec.vision.labels import Prediction, scores_among
+from onnx_exec.vision.scores import Prediction, scores_among
 
 SUFFIXES = (".csv", ".jsonl")
 

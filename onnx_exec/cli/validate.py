@@ -13,7 +13,7 @@ from onnx_exec.cli.display import print_json, print_table, say
 from onnx_exec.cli.run_folder import results_of, warn_unreadable
 from onnx_exec.errors import InputError
 from onnx_exec.vision.datasets import Dataset, load_dataset
-from onnx_exec.vision.labels import check_label_count, scores_among
+from onnx_exec.vision.scores import check_label_count, scores_among
 
 # The best class of an image whose scores hold NaN, and the rank of its true one.
 NO_CLASS, NO_RANK = -1, np.inf

@@ -42,23 +42,27 @@ def _from_folders(root: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _from_list(source: Path, images: Path) -> Iterator[tuple[Path, str]]:
-    """A .csv file has two columns, and may have a heading. In any other, a line's last word is the class."""
-    lines, is_csv = read_text(source, "list").split("\n"), source.suffix.lower() == ".csv"
+    """A table has two columns, and may have a heading. In any other file, a line's last word is the class."""
+    lines, is_table = read_text(source, "list").split("\n"), source.suffix.lower() in (".csv", ".tsv")
     try:
-        rows = list(csv.reader(lines)) if is_csv else [line.rsplit(maxsplit=1) for line in lines]
+        rows = _table_rows(lines) if is_table else [line.rsplit(maxsplit=1) for line in lines]
     except csv.Error as error:
         raise InputError(f"The list {source} is not valid CSV: {error}.") from error
-    for number, row in enumerate(rows, 1):
-        cells = [cell.strip() for cell in row]
-        if not any(cells):
-            continue
+    numbered = ((number, [cell.strip() for cell in row]) for number, row in enumerate(rows, 1))
+    for position, (number, cells) in enumerate(entry for entry in numbered if any(entry[1])):
         if len(cells) != 2 or not all(cells):
-            example = "cat.jpg,281" if is_csv else "cat.jpg 281"
+            example = "cat.jpg,281" if is_table else "cat.jpg 281"
             raise InputError(f"Line {number} of {source} is not a file and its class, like {example!r}.")
         path = images / cells[0]
-        is_heading = is_csv and number == 1 and not (is_image_name(path) or path.exists())
+        is_heading = is_table and position == 0 and not (is_image_name(path) or path.exists())
         if not is_heading:
             yield path, cells[1]
+
+
+def _table_rows(lines: list[str]) -> list[list[str]]:
+    """The separator that gives the most rows two cells wins. Commas come last, since labels hold them."""
+    readings = (list(csv.reader(lines, delimiter=separator)) for separator in "\t;,")
+    return max(readings, key=lambda rows: sum(len(row) == 2 for row in rows))
 
 
 def _indices(names: list[str], labels: Sequence[str]) -> dict[str, int]:

@@ -104,6 +104,8 @@ def test_validate_shows_both_precisions(cli):
     [
         ("data/list.txt", "red/0.png 0\r\n\r\nred/violet.png\t0\r\n", ""),
         ("list.csv", '\ufefffile,class\nred/0.png,"red, scarlet"\nred/violet.png,Scarlet', "--images data"),
+        ("data/list.csv", "\r\nfile;class\r\nred/0.png;red, scarlet\r\n;\r\nred/violet.png;red, scarlet", ""),
+        ("data/list.tsv", "red/0.png\tred, scarlet\nred/violet.png\tred, scarlet\n", ""),
     ],
 )
 def test_validate_reads_lists(cli, name, content, options):

@@ -86,6 +86,22 @@ def test_labels_read_the_same(tmp_path, name, content):
     assert vision.load_labels(tmp_path / name) == ["cat, tabby", "café"]
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [('{"1": "cat", "2": "dog"}', "none for class 0"), ('["cat", null]', "class 1 is null")],
+)
+def test_a_gap_among_json_labels_is_named(tmp_path, content, cause):
+    (tmp_path / "labels.json").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        vision.load_labels(tmp_path / "labels.json")
+
+
+@pytest.mark.parametrize("score", [np.nan, np.inf])
+def test_scores_that_give_no_probabilities_are_refused(score):
+    with pytest.raises(InputError, match="NaN or infinity"):
+        vision.top_classes(np.array([1, score]), None)
+
+
 def test_labels_that_do_not_fit_name_the_cause(tmp_path):
     (tmp_path / "wide.txt").write_text("cat\ndog", encoding="utf-16")
     with pytest.raises(InputError, match="Save the file as UTF-8"):
