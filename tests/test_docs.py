@@ -1,65 +1,109 @@
-"""The manual's Python examples run, page by page, and its links lead somewhere."""
+"""The manual's examples run as they are written, and its links lead somewhere."""
 
-import os
 import re
-import subprocess
+import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from graphs import normal, parse
+from graphs import parse
 from PIL import Image
+from programs import run_program
+from tflite_models import Tensor, fed, write
+
+from onnx_exec.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These pages only quote the source, or need a TFLite file. The custom operators have tests of their own.
-NOT_RUN = {"architecture.md", "tflite.md", "custom-operators.md"}
-# What the examples take for granted.
+# What the examples take for granted. Those that add an operator stand in a file of the source.
 PREAMBLE = """import numpy as np
 import onnx_exec
+from onnx_exec.converters.builder import Builder
+from onnx_exec.converters.tflite.operation import Operation, translates
+from onnx_exec.ir.graph import Value
+from onnx_exec.kernels.arrays import Array
+from onnx_exec.kernels.ops.registry import op
 x = images = np.zeros((1, 3, 224, 224), np.float32)
+image = np.full((1, 8, 8, 3), 4, np.float32)
 batches = [x, x + 1]
 """
+BLUE = "[Prediction(class_index=2, label='blue'"
+# For some pages: a line to run after the examples, and what must then have been printed.
+RESULTS = {
+    "python.md": ("", BLUE),
+    "vision.md": ("", BLUE),
+    "tflite.md": (
+        "print(onnx_exec.InferenceSession('face.tflite').run(None, {'input': image})[0].max())",
+        "0.5",
+    ),
+    "architecture.md": (
+        "print(onnx_exec.InferenceSession('soft.onnx').run(None, {'x': [3.0]})[0])",
+        "[0.75]",
+    ),
+}
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
+    )
+
+
+def commands():
+    """ONNX's whole suite takes minutes, and that command has tests of its own."""
+    lines = (line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines())
+    return [*dict.fromkeys(line for line in lines if re.match("onnx-exec (?!conformance)", line))]
 
 
 @pytest.fixture
-def folder(tmp_path):
-    """The files that the examples name."""
-    classifier = """g (float[N, 3, 224, 224] input) => (float[N, 5] scores) {
-        a = GlobalAveragePool(input)  b = Flatten(a)  scores = MatMul(b, w)
-    }"""
+def files(tmp_path, monkeypatch):
+    """Those that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    classifier = """g (float[batch, 3, 224, 224] input) => (float[batch, 3] scores) {
+        peak = GlobalMaxPool(input)  scores = Flatten(peak) }"""
     for name in ("model.onnx", "resnet50.onnx"):
-        onnx.save(parse(classifier, w=normal(3, 5)), tmp_path / name)
-    (tmp_path / "labels.txt").write_text("ant\nbee\ncat\ndog\neel\n")
-    (tmp_path / "photos").mkdir()
-    for name in ("photo.jpg", "photos/one.jpg"):
-        Image.new("RGB", (300, 260), "teal").save(tmp_path / name)
-    return tmp_path
+        onnx.save(parse(classifier), name)
+    onnx.save(parse("g (float[1] x) => (float[1] y) { y = Softsign(x) }"), "soft.onnx")
+    image = fed(np.ones((1, 8, 8, 3), np.float32), name="input")
+    outputs = [Tensor(shape=(1, 8, 8, 3)) for _ in range(2)]
+    operators = [(name, [image], [output], None) for name, output in zip(["RSQRT", "LOGISTIC"], outputs)]
+    Path("face.tflite").write_bytes(write(([image], outputs, operators)))
+    Path("photos/blue").mkdir(parents=True)
+    for name in ("photo.jpg", "photos/blue/sky.jpg"):
+        Image.new("RGB", (40, 30), "blue").save(name)
+    Path("labels.txt").write_text("red\ngreen\nblue\n")
+    np.save("x.npy", np.ones((1, 3, 224, 224), np.float32))
 
 
+# The custom operators' examples have tests of their own.
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if examples(page) and page.name not in NOT_RUN],
+    [page for page in PAGES if blocks(page, "python") and page.name != "custom-operators.md"],
     ids=lambda page: page.name,
 )
-def test_examples_run(page, folder):
+def test_python_examples(page, files):
     if page.name == "provider.md" and sys.platform != "linux":
         pytest.skip("the provider needs Linux")
-    script = folder / "example.py"
-    script.write_text(PREAMBLE + "\n".join(examples(page)).replace('"gpu"', '"auto"'))
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    result = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+    last_line, printed = RESULTS.get(page.name, ("", ""))
+    script = "\n".join([PREAMBLE, *blocks(page, "python"), last_line])
+    Path("example.py").write_text(script.replace('"gpu"', '"auto"'), encoding="utf-8")
+    assert printed in run_program("example.py")
+
+
+@pytest.mark.parametrize("line", commands())
+def test_command_lines(line, files, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(shlex.split(line, comments=True)[1:])
+    assert stop.value.code == 0 and capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
