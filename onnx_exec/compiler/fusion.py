@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from onnx_exec.compiler.attention import AttentionMatch, match_attention
 from onnx_exec.compiler.layout import dtype_of, operands, shape_of
+from onnx_exec.compiler.rereads import is_strided, reread_values
 from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.graph import Graph, Node, Value
 from onnx_exec.ir.indexing import estimate
@@ -30,7 +31,6 @@ MAX_PARTS = 4
 REGROUPING_DEPTH = 8
 # A convolution with fewer input channels makes its own padded copy of the input.
 FEW_CHANNELS = 8
-MANY_READS = 64
 _CHEAP = frozenset(
     """add subtract multiply negative absolute maximum minimum where cast equal not_equal less less_equal
     greater greater_equal bitwise_and bitwise_or bitwise_xor invert floor ceil trunc rint""".split()  # noqa: SIM905
@@ -52,8 +52,6 @@ class Place(NamedTuple):
     # Tells apart the index expressions by which one step reads the value.
     route: Hashable
     reach: Reach
-    # The terms of the largest reduction on the way.
-    terms: int = 0
 
 
 @dataclass
@@ -124,16 +122,11 @@ class _Planner:
         self.places: defaultdict[Value, dict[Place, int]] = defaultdict(dict)
         self.rows: dict[Value, Hashable] = {}
         self.after_reduction: set[Value] = set()
-        # Results of reductions, and what is computed from those alone.
-        self.statistics: set[Value] = set()
+        self.reread = reread_values(graph)
         self.from_memory = set(graph.inputs)
         for node in graph.nodes:
             if node.op == "reduce" or (node.op == "elementwise" and self.after_reduction & set(node.inputs)):
                 self.after_reduction.add(node.output)
-            if node.op == "reduce" or self.statistics.issuperset(
-                x for x in operands(node) if x.const is None
-            ):
-                self.statistics.add(node.output)
             if any(
                 x in self.from_memory or (x.const is not None and x.const.size > 1) for x in operands(node)
             ):
@@ -235,25 +228,26 @@ class _Planner:
 
     def _onward(self, node: Node, n: int, place: Place) -> Place:
         """The place of operand `n` of a node that is evaluated at `place`."""
-        step, route, reach, terms = place
+        step, route, reach = place
         if reach == Reach.STAGED and not self._is_free(node):
             reach = Reach.REUSED
         if node.op == "elementwise":
-            return Place(step, route, reach, terms)
+            return Place(step, route, reach)
         if node.op == "reduce":
-            return Place(step, None, Reach.ALIGNED, max(terms, _elements(operands(node)[0])))
+            return Place(step, None, Reach.ALIGNED)
         least = Reach.RESHAPED if node.op in ("reshape", "transpose") else Reach.INDEXED
         if node.op == "gather" and n == 0:
             least = Reach.REUSED
-        return Place(step, (node, n, route), max(reach, least), terms)
+        return Place(step, (node, n, route), max(reach, least))
 
     def _must_store(self, node: Node, places: dict[Place, int]) -> bool:
         value, reach = node.output, max(place.reach for place in places)
         if max(places.values()) > MAX_DEPTH or len(places) > MAX_DEPTH:
             return node.op not in ("iota", "sizes")
+        reread = value in self.from_memory and value in self.reread
         if self._is_free(node):
-            return node.op == "slice" and max(node.attrs["steps"]) > 1 and self._is_reread(value, places)
-        if self._is_reread(value, places) and value in self.from_memory:
+            return reread and is_strided(node)
+        if reread:
             return True
         if not self.fuse or node.op in ("scatter", "scan", "custom") or reach == Reach.REUSED:
             return True
@@ -274,12 +268,6 @@ class _Planner:
         (place,) = places
         repeated = 2 * _elements(value) <= _elements(place.step)
         return repeated and not cheap and not (place.reach == Reach.ALIGNED and value in self.after_reduction)
-
-    def _is_reread(self, value: Value, places: dict[Place, int]) -> bool:
-        """Whether a reduction reads it again and again through a view, as a spelled-out product does."""
-        least = MANY_READS * max(_elements(value), MANY_READS)
-        reread = any(place.reach > Reach.ALIGNED and place.terms >= least for place in places)
-        return reread and value not in self.statistics
 
     def _has_computed_operand(self, node: Node) -> bool:
         """Whether an operand as large as the result would be stored only to spare storing the result."""

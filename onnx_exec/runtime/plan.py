@@ -130,7 +130,7 @@ class Plan:
         raise NotImplementedError
 
     def run_one(self, binding: Binding, regions: list[Any], position: int) -> float:
-        """Run one kernel, or the loop that starts with it, to its end, and return the seconds that it took."""
+        """Run one kernel, or the loop that starts with it, and return the seconds that it took."""
         raise NotImplementedError
 
     def run_stepwise(
