@@ -158,6 +158,9 @@ class GpuPrinter(Printer):
         fill = x.args[1] if conditions else Const(0, x.dtype)
         if not (isinstance(load, Load) and load.buffer.dtype == dtype and isinstance(fill, Const)):
             return None
+        # Printing the address would read its index outside the guard.
+        if conditions and expr.indirects(load.address):
+            return None
         (start, step), (tests, uniform) = self._lane_range(load.address), self.lane_tests(conditions)
         if step != 1 or not uniform or not sizes.same(start % self.width, 0):
             return None
