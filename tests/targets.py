@@ -23,3 +23,10 @@ def variant_of(device, name):
     if name.endswith("on_buffers"):
         variant.shares_memory = False
     return variant
+
+
+@functools.cache
+def emulating(cpu, *features):
+    """A CPU with these instruction sets, which are spelled out in plain OpenCL C."""
+    target = replace(cpu.target, width=16, registers=32, features=frozenset({"emulated", "avx2", *features}))
+    return OpenCLDevice(cpu.handle, "emulating", cpu.kind, target)

@@ -15,7 +15,7 @@ from gpu_cases import TARGETS, gpu_like
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from random_graphs import random_graph
-from targets import VARIANTS, variant_of
+from targets import VARIANTS, emulating, variant_of
 
 import onnx_exec
 from onnx_exec.kernels.opencl.gpu import tiling
@@ -24,6 +24,7 @@ LONG_RUN = range(*map(int, os.environ.get("ONNX_EXEC_RANDOM_GRAPHS", "0").split(
 # The error allowed in any element, as a share of the largest magnitude on the way to it.
 TOLERANCES = {None: 1e-4, "fp16": 1e-2, "bf16": 8e-2}
 OPTIONS = [{}, {}, {}, {}, {"fuse": False}, {"pack": False}]
+INSTRUCTIONS = [("avx512_bf16", "avx512_vnni"), ("avx512_bf16", "avx512_vnni", "amx_bf16", "amx_int8")]
 MAY_RUN_ON_HOST = {"TopK", "Loop", "LSTM", "GRU", "RNN"}
 
 
@@ -95,8 +96,12 @@ def test_each_driver(opencl, seed):
     """A CPU driver also stands in for other CPUs, with more workers than the machine has cores."""
     random = Random(seed)
     graph, variant = random_graph(random), random.choice(list(VARIANTS))
-    device = variant_of(opencl, variant) if opencl.kind == "cpu" else opencl
-    agrees_on_opencl(graph, random, device, random.choice([None, None, None, "fp16"]))
+    device, precision = opencl, random.choice([None, None, None, "fp16"])
+    if opencl.kind == "cpu" and seed % 8:
+        device = variant_of(opencl, variant)
+    elif opencl.kind == "cpu":
+        device, precision = emulating(opencl, *random.choice(INSTRUCTIONS)), "bf16"
+    agrees_on_opencl(graph, random, device, precision)
 
 
 @seeds(quick=4)

@@ -1,13 +1,11 @@
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from graphs import assert_same, check, normal, parse, reference
-from targets import VARIANTS, variant_of
+from targets import VARIANTS, emulating, variant_of
 from template_cases import CASES, check_case
 
 from onnx_exec import InferenceSession
-from onnx_exec.runtime.opencl import OpenCLDevice
 
 LENGTHS = (23, 19, 2, 5, 16, 17, 71)
 
@@ -35,11 +33,6 @@ def test_byte_products_are_exact_at_the_ends_of_their_range(opencl, reach):
     text = "g (uint8[11, 39] x) => (int32[11, 37] y) { y = MatMulInteger(x, w, zero) }"
     want = (x.astype(np.int32) - 3) @ w.astype(np.int32)
     check(parse(text, w=w, zero=np.uint8(3)), {"x": x}, opencl, [want])
-
-
-def emulating(cpu, *features):
-    target = replace(cpu.target, width=16, registers=32, features=frozenset({"emulated", "avx2", *features}))
-    return OpenCLDevice(cpu.handle, "emulating", cpu.kind, target)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
