@@ -101,7 +101,8 @@ def test_each_driver(opencl, seed):
         device = variant_of(opencl, variant)
     elif opencl.kind == "cpu":
         device, precision = emulating(opencl, *random.choice(INSTRUCTIONS)), "bf16"
-    agrees_on_opencl(graph, random, device, precision)
+    with any_tiling(seed):
+        agrees_on_opencl(graph, random, device, precision)
 
 
 @seeds(quick=4)

@@ -51,6 +51,12 @@ def attention(b, x):
 
 
 @layer(1)
+def long_attention(b, _):
+    """With more queries and keys than one tile of a GPU holds."""
+    return attention(b, b.input([ONE, tuple(64 + n for n in changing(b, 70)), fixed(size(b, 17))]))
+
+
+@layer(1)
 def deep_product(b, _):
     """Few results of many terms, which a GPU sums in parts."""
     depth = b.random.choice([256, 264, 523, 1024])
@@ -71,7 +77,7 @@ def einsum(b, x):
 @layer(2)
 def recurrent(b, x):
     if x.rank != 3 or max(x.shape[0]) > 9:
-        x = b.input([changing(b, 9), changing(b, 5), fixed(size(b, 33))])
+        x = b.input([changing(b, b.random.choice([9, 33])), changing(b, 5), fixed(size(b, 33))])
     need(all(array.size for array in x.arrays))
     op, gates = b.random.choice([("LSTM", 4), ("GRU", 3), ("RNN", 1)])
     direction = b.random.choice(["forward", "forward", "reverse", "bidirectional"])

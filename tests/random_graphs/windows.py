@@ -78,6 +78,17 @@ def three_by_three(b, x):
 
 
 @layer(2)
+def deep_conv(b, _):
+    """Any window and grouping, with enough channels for Winograd's transforms to pay."""
+    group, sides = b.random.choice([1, 1, 2]), b.random.choice([[100], [24, 24], [17, 24], [5, 7, 9]])
+    channels, filters = b.random.choices([32, 33, 48], k=2)
+    x = b.input([ONE, fixed(group * channels), *(changing(b, side) for side in sides)])
+    attributes = window(b, x)
+    shape = [group * filters, channels, *attributes["kernel_shape"]]
+    return b.node("Conv", x, b.weight(*shape, terms=math.prod(shape[1:])), group=group, **attributes)
+
+
+@layer(2)
 def picture(b, _):
     """Filters and colour transforms on a new image, with long lines and few channels."""
     channels, width = b.random.randint(1, 7), tuple(130 + n for n in changing(b, 100))
