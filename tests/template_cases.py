@@ -32,11 +32,14 @@ CASES = {
     "along_rows": Case("reduce", (3, "N", 7), "a = Flatten(x)  y = Softmax(a)", {}),
     "across_rows": Case("reduce", ("N", 21), "y = ReduceMax(x, axes)", {"axes": [0]}),
     "two_stages": Case("reduce", ("N", 6007), "y = ReduceMean(x)", {}),
-    "scan": Case("serial", ("N", 5), "y = CumSum(x, axis)", {"axis": 0}),
+    "scan": Case("serial", ("N", 37), "y = CumSum(x, axis)", {"axis": 0}),
     "gemm": Case("gemm", ("N", 13), "a = MatMul(x, w)  y = Relu(a)", {"w": weights(13, 37)}),
     "gemm_of_inputs": Case("gemm", (2, "N", 5), "a = Transpose<perm=[0,2,1]>(x)  y = MatMul(x, a)", {}),
     "conv": Case(
         "gemm", (1, 9, "N", 6), "y = Conv<pads=[1,0,1,1], strides=[2,1]>(x, w)", {"w": weights(19, 9, 3, 2)}
+    ),
+    "taps_in_the_padding": Case(
+        "gemm", (1, 9, "N", 7), "y = Conv<pads=[9,1,9,1], dilations=[9,1]>(x, w)", {"w": weights(5, 9, 3, 2)}
     ),
     "narrow_groups": Case(
         "gemm", (1, 24, "N"), "y = Conv<group=12, pads=[1,0]>(x, w)", {"w": weights(24, 2, 2)}

@@ -218,10 +218,18 @@ def _transposing(step: Loop, target: Target) -> Kernel | None:
 
 
 def _serial(step: Loop, target: Target) -> Kernel:
-    code, per_tile = Printer(target), _per_tile(target, count(step.serial))
-    with items(code, step.axes, per_tile), code.loops(step.serial):
-        code.store(step.store)
-    return code.kernel(f"serial {extents(step.axes + step.serial)}", ceil_div(count(step.axes), per_tile))
+    """On a CPU, an item takes a piece of a contiguous axis through the serial ones."""
+    code, axis, length = Printer(target), Axis("i", 1), 1
+    if target.is_cpu and step.axes and sizes.same(stride(step.store.address, step.axes[-1]), 1):
+        axis = step.axes[-1]
+        length = min(ceil_div(estimate(axis.extent), 16 * target.units), 16) * 16
+    piece = Axis("piece", ceil_div(axis.extent, length))
+    order = [piece if other is axis else other for other in step.axes]
+    per_tile = _per_tile(target, count(step.serial) * length)
+    with items(code, order, per_tile), code.loops(step.serial):
+        for _ in code.sweep_part(axis, code.index(piece.index) * length, length, min(length, 16)):
+            code.store(step.store)
+    return code.kernel(f"serial {extents(step.axes + step.serial)}", ceil_div(count(order), per_tile))
 
 
 def extents(axes: Sequence[Axis]) -> str:

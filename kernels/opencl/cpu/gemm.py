@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from onnx_exec.ir import sizes
 from onnx_exec.ir.indexing import Axis, count, estimate, likely
 from onnx_exec.ir.sizes import ceil_div
-from onnx_exec.kernels.opencl import loops
+from onnx_exec.kernels.opencl import expr, loops
 from onnx_exec.kernels.opencl.cpu import winograd
 from onnx_exec.kernels.opencl.cpu.dots import choose_dot
 from onnx_exec.kernels.opencl.cpu.multiplier import Multiplier
@@ -17,13 +17,18 @@ from onnx_exec.kernels.opencl.target import Target
 TILE_WORK = 1 << 13
 # Tiles per core: enough that all finish at about the same time.
 TILES_PER_CORE = 8
+FEW_ROWS = 2
 
 
 def applies(step: Product, target: Target) -> bool:
-    """Not for so few columns that a plain reduction wastes less."""
-    narrow = isinstance(step.column.extent, int) and 4 * step.column.extent <= target.width
-    empty = sizes.same(count(step.depth), 0)
-    return not (narrow or empty) and choose_dot(step, target) is not None
+    """Not where a plain reduction wastes less: for few columns, or few rows with an operand to pack."""
+    if sizes.same(count(step.depth), 0) or choose_dot(step, target) is None:
+        return False
+    if isinstance(step.column.extent, int) and 4 * step.column.extent <= target.width:
+        return winograd.choose(step, target) is not None
+    rows = count(step.rows)
+    constant = expr.constant_view(step.b, [*step.batch, *step.depth, step.column]) is not None
+    return constant or not isinstance(rows, int) or rows > FEW_ROWS
 
 
 @dataclass(frozen=True)

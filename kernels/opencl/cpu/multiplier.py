@@ -94,17 +94,18 @@ class Multiplier:
             return False
         return pack == 1 or (sizes.same(along, 1) and sizes.same(self.step.depth[-1].extent % pack, 0))
 
-    def _pointer(self) -> Buffer:
-        """To the row and tap now bound, or to zeros where that is padding."""
+    def _pointer(self) -> tuple[Buffer, str]:
+        """To the row and tap now bound, or to zeros where that is padding, and the test that it is not."""
         code, inner = self.code, self.step.depth[-1]
         conditions, load = expr.unguarded(self.step.a)
         assert isinstance(load, Load)
         with code.bind({inner: 0}):
-            pointer = code.at(load.buffer, code.index(load.address))
+            pointer, inside = code.at(load.buffer, code.index(load.address)), "1"
             tests = code.tests([(code.index(index), extent) for index, extent in conditions])
         if tests != []:
-            pointer = f"{' && '.join(tests or ['0'])} ? {pointer} : {code.at(self._zeros, 0)}"
-        return code.cursor("a", self.dot.operand, pointer)
+            inside = code.let("int", " && ".join(tests or ["0"]), "inside")
+            pointer = f"{inside} ? {pointer} : {code.at(self._zeros, 0)}"
+        return code.cursor("a", self.dot.operand, pointer), inside
 
     def blocks_over(self, first_row: Size, stop_row: Size) -> tuple[Size, Size]:
         """The range of blocks that covers a range of whole lines."""
@@ -166,7 +167,7 @@ class Multiplier:
                 code.store(store)
             return
         # Copies of a fixed, small size become a few moves. The last overlaps the one before.
-        source, length = self._pointer(), min(inner.extent, 64 // size)
+        (source, _), length = self._pointer(), min(inner.extent, 64 // size)
         with code.loop("piece", ceil_div(inner.extent, length)) as piece:
             at = (
                 piece * length
@@ -231,11 +232,17 @@ class Multiplier:
         along = self._stride_in_memory()
         assert along is not None
         with code.loops(outer, hot=True):
-            starts = []
+            pointers, lines = [], inner.extent // self.dot.pack
             for place in places:
                 with code.bind(place):
-                    starts.append((self._pointer(), 0))
-            block.run(starts, along * self.dot.pack, columns, inner.extent // self.dot.pack, ahead)
+                    pointers.append(self._pointer())
+            tests = dict.fromkeys(inside for _, inside in pointers)
+            # A tap may fall in the padding for all the rows, as most of a wide dilation's do.
+            with code.block("" if "1" in tests else f"if (__builtin_expect({' | '.join(tests)}, 1))"):
+                block.run([(start, 0) for start, _ in pointers], along * self.dot.pack, columns, lines, ahead)
+            if "1" not in tests:
+                with code.block("else"):
+                    code.advance(columns, inner.extent * self.width)
 
     def _finish(self, block: Block, span: tuple[Size, Size], first_column: Size) -> None:
         code, step = self.code, self.step

@@ -50,7 +50,8 @@ def choose(step: Product, target: Target) -> Schemes | None:
         fetches = points * depth * columns * 4 / BANDWIDTH
         if points == 1:
             return max(products / (dot.pack * dot.speed), fetches / dot.pack) / MARGIN
-        moves = (2 + sum(x.points > 1 for x in chosen)) * points * patches * (depth + columns) / target.width
+        passes = sum(x.points > 1 for x in chosen)
+        moves = points * patches * ((2 + 2 * passes) * depth + (2 + passes) * columns) / target.width
         return moves + max(products, fetches)
 
     choices = itertools.product(*map(schemes, window.kernel, window.strides, window.dilations))
