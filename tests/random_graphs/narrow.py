@@ -59,9 +59,11 @@ def requantised_product(b, x):
             b.node("DequantizeLinear", q, SCALE, ZERO),
             b.node("DequantizeLinear", w, scale, zero, axis=axis),
         )
-        y = b.node(op, x, w, **attributes)
-        # Winograd's transforms round, so a sum that lies halfway between two bytes is moved off it.
-        q = b.node("QuantizeLinear", b.node("Add", y, np.float32(2**-14)), SCALE, ZERO)
+        # Winograd's transforms round, so a bias moves each sum off the point halfway between two bytes.
+        bias = [np.full(shape[0], 2**-14, np.float32)] * (op == "Conv")
+        q = b.node("QuantizeLinear", b.node(op, x, w, *bias, **attributes), SCALE, ZERO)
+        # Mixed precision may round a sum to the next byte, which is little only against their whole range.
+        q.largest = max(q.largest, 256 * float(SCALE))
     return b.node("DequantizeLinear", q, SCALE, ZERO)
 
 
