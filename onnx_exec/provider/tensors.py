@@ -2,7 +2,9 @@
 
 import math
 import sys
+import threading
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -21,12 +23,27 @@ VIEWABLE = {
 _START = 1
 _MEMORY = ffi.buffer(ffi.cast("char *", _START), sys.maxsize)
 _READ_ONLY_MEMORY = memoryview(_MEMORY).toreadonly()
-_WORD, _INT, _SIZES = ffi.typeof("Word *"), ffi.typeof("int *"), ffi.typeof("int64_t **")
+
+
+class _Answers(threading.local):
+    """Where onnxruntime writes what it is asked: a word, an element type and a pointer to sizes."""
+
+    def __init__(self) -> None:
+        self.places = ffi.new("Word *"), ffi.new("int *"), ffi.new("int64_t **")
+
+
+_answers = _Answers()
+
+
+@lru_cache(maxsize=1024)
+def _view(address: int, shape: tuple[int, ...], dtype: np.dtype, writable: bool) -> np.ndarray:
+    """Remembered, since onnxruntime's arena hands out the same addresses call after call."""
+    return np.ndarray(shape, dtype, _MEMORY if writable else _READ_ONLY_MEMORY, (address or _START) - _START)
 
 
 def read_inputs(context: int, dtypes: Sequence[np.dtype]) -> list[np.ndarray]:
     """Read-only views of the inputs of a running node. They are valid until the node returns."""
-    out, element, sizes = ffi.new(_WORD), ffi.new(_INT), ffi.new(_SIZES)
+    out, element, sizes = _answers.places
     views = []
     for index, dtype in enumerate(dtypes):
         if status := api.KernelContext_GetInput(context, index, out):
@@ -34,30 +51,29 @@ def read_inputs(context: int, dtypes: Sequence[np.dtype]) -> list[np.ndarray]:
         value = out[0]
         if status := api.GetTensorElementTypeAndShapeDataReference(value, element, sizes, out):
             raise failure(status)
-        shape = ffi.unpack(sizes[0], out[0]) if out[0] else ()
+        shape = tuple(ffi.unpack(sizes[0], out[0])) if out[0] else ()
         if status := api.GetTensorData(value, out):
             raise failure(status)
-        views.append(np.ndarray(shape, dtype, _READ_ONLY_MEMORY, (out[0] or _START) - _START))
+        views.append(_view(out[0], shape, dtype, False))
     return views
 
 
 def write_outputs(context: int, results: Sequence[np.ndarray], dtypes: Sequence[np.dtype]) -> None:
     """Copy results into the outputs of a running node, whose types are `dtypes`."""
-    out = ffi.new(_WORD)
+    out = _answers.places[0]
     for index, result in enumerate(results):
         shape = result.shape
         if status := api.KernelContext_GetOutput(context, index, shape, len(shape), out):
             raise failure(status)
         if status := api.GetTensorMutableData(out[0], out):
             raise failure(status)
-        if out[0]:
-            np.ndarray(shape, dtypes[index], _MEMORY, out[0] - _START)[...] = result
+        _view(out[0], shape, dtypes[index], True)[...] = result
 
 
 def fill_proto(proto: TensorProto, value: Handle) -> None:
     """Copy a tensor of any element type."""
     address = int(ffi.cast("Word", value))
-    element, sizes, out = ffi.new(_INT), ffi.new(_SIZES), ffi.new(_WORD)
+    out, element, sizes = _answers.places
     if status := api.GetTensorElementTypeAndShapeDataReference(address, element, sizes, out):
         raise failure(status)
     proto.data_type = element[0]
