@@ -63,6 +63,8 @@ def convert(
     as_json: arguments.JsonOption = False,
 ) -> None:
     """Simplify an ONNX or TFLite model, change its precision, layout or shapes, and check the result."""
+    if out.suffix.lower() == ".tflite":
+        raise typer.BadParameter("The result is an ONNX file, so end its name in .onnx.", param_hint="--out")
     shapes = arguments.parse_shapes(shape)
     edits = preprocessing_edits(preprocess, preprocess_input or (), layout)
     settings = Settings(

@@ -50,7 +50,8 @@ def _decode(source: ImageSource, least_side: int | None = None) -> Image.Image:
     except Image.UnidentifiedImageError as error:
         raise InputError(f"{source} is not an image that Pillow reads. Save it as PNG or JPEG.") from error
     except (OSError, ValueError, SyntaxError) as error:  # Pillow reports a broken PNG as a SyntaxError.
-        raise InputError(f"The image {source} cannot be read: {error}.") from error
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"The image {source} cannot be read: {cause}.") from error
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -82,6 +82,8 @@ def test_generated_inputs_follow_shape_and_seed(cli):
         ("run sub.onnx -o gone/out.npz", 1, "cannot be written"),
         ("run sub.onnx --shape n=-1", 2, "is not like"),
         ("run sub.onnx --precision fp8", 2, "fp16"),
+        ("run colour.onnx gone.png", 1, "gone.png cannot be read: No such file"),
+        ("convert face.tflite -o face.tflite", 2, "end its name in .onnx"),
         ("run", 2, "MODEL"),
     ],
 )
