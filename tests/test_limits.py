@@ -1,6 +1,7 @@
-"""The limits of docs/limits.md on folding, and on the time that a long model takes to load."""
+"""The limits of docs/limits.md on folding and indexing, and the time that a long model takes to load."""
 
 import json
+import math
 import sys
 
 import greedy_models
@@ -11,6 +12,7 @@ from onnx import helper
 from programs import run_program
 
 import onnx_exec
+from onnx_exec.compiler.schedule import MAX_ELEMENTS
 from onnx_exec.interpreter import folding
 
 
@@ -34,6 +36,29 @@ def test_what_is_too_large_to_fold_is_computed_in_each_run(cpu, monkeypatch, ele
 def test_a_long_table_of_positions_is_computed_on_the_device(cpu):
     text = 'g (float[1,3] x) => (y) { y = Resize<mode="linear">(x, , , sizes) }'
     check(parse(text, sizes=[1, 2 * folding.LONGEST_TABLE + 1]), {"x": normal(1, 3)}, cpu)
+
+
+def test_the_last_elements_that_kernels_index(opencl):
+    """The square is just within the limit, and is never stored."""
+    side = math.isqrt(MAX_ELEMENTS)
+    text = """g (int32[N,1] tall, int32[1,N] wide) => (y) {
+        square = Sub(tall, wide)  line = Reshape(square, flat)  y = Slice(line, start, stop, first, step)
+    }"""
+    model = parse(text, flat=[-1], start=[-2], stop=[0], first=[0], step=[-(10**8)])
+    numbers = np.arange(side, dtype=np.int32)
+    rows, columns = np.divmod(np.arange(side**2 - 2, 0, -(10**8)), side)
+    feeds = {"tall": 3 * numbers[:, None], "wide": numbers[None]}
+    assert check(model, feeds, opencl, [np.int32(3 * rows - columns)]).device_bytes < 1000
+
+
+def test_elements_more_than_2_gib_into_an_input(cpu):
+    """Pages that are never touched take no memory."""
+    x = np.zeros(2**29 + 3, np.float32)
+    x[-2:] = 5, 7
+    model = parse(
+        "g (float[N] x) => (y) { end = Slice(x, start, stop)  y = Neg(end) }", start=[-2], stop=[2**31]
+    )
+    check(model, {"x": x}, cpu, [np.float32([-5, -7])])
 
 
 def calls_to_load(length, constant):
