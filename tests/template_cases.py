@@ -29,6 +29,7 @@ CASES = {
         {"pads": [0, 1, 2, 0, 0, 1], "at": [20, -1, 3]},
     ),
     "transpose": Case("transpose", (2, 19, "N", 15), "a = Tanh(x)  y = Transpose<perm=[0,2,3,1]>(a)", {}),
+    "interleave": Case("interleave", (2, 3, "N", 7), "a = Abs(x)  y = Transpose<perm=[0,2,3,1]>(a)", {}),
     "along_rows": Case("reduce", (3, "N", 7), "a = Flatten(x)  y = Softmax(a)", {}),
     "across_rows": Case("reduce", ("N", 21), "y = ReduceMax(x, axes)", {"axes": [0]}),
     "two_stages": Case("reduce", ("N", 6007), "y = ReduceMean(x)", {}),

@@ -2,7 +2,7 @@
 
 from onnx_exec.ir import sizes
 from onnx_exec.kernels.opencl import histogram, loops
-from onnx_exec.kernels.opencl.cpu import attention, bands, colours, filters, gemm, stencil
+from onnx_exec.kernels.opencl.cpu import attention, bands, colours, filters, gemm, stencil, transposes
 from onnx_exec.kernels.opencl.gpu import attention as gpu_attention
 from onnx_exec.kernels.opencl.gpu import generate as gpu
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product, Stencil, Step
@@ -23,7 +23,7 @@ def generate(step: Step, target: Target) -> list[Kernel]:
     if not target.is_cpu:
         return gpu.generate(step, target)
     if isinstance(step, Loop):
-        return loops.generate(step, target)
+        return loops.generate(step, target, transposes.generate)
     if isinstance(step, Attention):
         return attention.generate(step, target)
     if isinstance(step, Stencil) and filters.applies(step, target):

@@ -5,17 +5,16 @@ work-item.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from onnx_exec.ir import dtypes, indexing, sizes
+from onnx_exec.ir import indexing, sizes
 from onnx_exec.ir.indexing import Axis, count, divisions, estimate, stride
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
-from onnx_exec.kernels.opencl.cpu.squares import square
 from onnx_exec.kernels.opencl.expr import Expr, Load, Reduce, Store, merge_axes, rewriter, step_along, walk
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
@@ -24,22 +23,20 @@ from onnx_exec.kernels.opencl.target import Target
 
 # Elements in a CPU's tile: enough to hide the cost of drawing it.
 TILE_ELEMENTS = 8192
-Template = Callable[[Loop, list[Reduce], Target], Kernel]
+Template = Callable[[Loop, list[Reduce], Target], Kernel | None]
 
 
 def generate(step: Loop, target: Target, template: Template | None = None) -> list[Kernel]:
-    """A GPU brings its own `template` for all but serial steps."""
-    step = _merged(step)
+    """A target's own `template` is offered all but serial steps first."""
+    step = merged(step)
     reductions = [x for x in walk(step.store) if isinstance(x, Reduce)]
     if stages := _split_long_reduction(step, reductions, target):
         return [kernel for stage in stages for kernel in generate(stage, target, template)]
     if step.serial:
         return [_serial(step, target)]
-    if template:
-        return [template(step, reductions, target)]
-    if reductions:
-        return [_rows(step, reductions, target)]
-    return [_transposing(step, target) or _elementwise(step, target)]
+    if template and (kernel := template(step, reductions, target)):
+        return [kernel]
+    return [_rows(step, reductions, target) if reductions else _elementwise(step, target)]
 
 
 def materialise(x: Expr, axes: Sequence[Axis], dtype: np.dtype | None = None) -> tuple[Loop, Load]:
@@ -49,7 +46,7 @@ def materialise(x: Expr, axes: Sequence[Axis], dtype: np.dtype | None = None) ->
     return Loop(list(axes), Store(buffer, address, x)), Load(buffer, address)
 
 
-def _merged(step: Loop) -> Loop:
+def merged(step: Loop) -> Loop:
     axes, store = _split_divided(step.axes, step.store)
     axes, values = merge_axes(axes, store)
     store = rewriter(values)(store)
@@ -149,7 +146,7 @@ def items(code: Printer, axes: Sequence[Axis], per_tile: int) -> Iterator[None]:
         yield
 
 
-def _per_tile(target: Target, elements: Size) -> int:
+def items_per_tile(target: Target, elements: Size) -> int:
     return max(TILE_ELEMENTS // max(estimate(elements), 1), 1) if target.is_cpu else target.threads
 
 
@@ -165,7 +162,7 @@ def _elementwise(step: Loop, target: Target) -> Kernel:
     piece = Axis("piece", ceil_div(axis.extent, length))
     # Pieces come where their axis did, so that neighbouring items touch neighbouring memory.
     order = [piece if other is axis else other for other in step.axes]
-    per_tile = _per_tile(target, min(length, estimate(axis.extent)))
+    per_tile = items_per_tile(target, min(length, estimate(axis.extent)))
     with items(code, order, per_tile):
         code.hoist(step.store, set(outer))
         start = code.index(piece.index) * length
@@ -176,47 +173,6 @@ def _elementwise(step: Loop, target: Target) -> Kernel:
     return code.kernel(f"elementwise {extents(step.axes)}", ceil_div(count(order), per_tile))
 
 
-def _transposing(step: Loop, target: Target) -> Kernel | None:
-    """For a store whose rows lie across those that it reads."""
-    store, width = step.store, target.width
-    written = next((axis for axis in step.axes if sizes.same(step_along(store.address, axis), 1)), None)
-    read = best_axis(store.value, step.axes, target)
-    if (
-        written is None
-        or store.dtype != dtypes.FLOAT32
-        or min(map(estimate, (read.extent, written.extent))) < width
-    ):
-        return None
-    saving = access_cost(store.value, written, target) - access_cost(store.value, read, target)
-    if saving < 0.5 or read.extent < width or written.extent < width:
-        return None
-    code, side = Printer(target), 64 // width
-    blocks = {axis: Axis("block", ceil_div(axis.extent, 64)) for axis in (read, written)}
-    # The blocks of a row are neighbours, as are those of the shorter side if that is read.
-    order = [
-        *(axis for axis in step.axes if axis not in blocks),
-        *sorted(blocks.values(), key=lambda axis: -estimate(axis.extent)),
-    ]
-    per_tile = _per_tile(target, min(estimate(read.extent), 64) * min(estimate(written.extent), 64))
-    with items(code, order, per_tile), ExitStack() as stack:
-        starts = {}
-        for axis, block in blocks.items():
-            first, squares = code.index(block.index) * side, ceil_div(axis.extent, width)
-            at = stack.enter_context(
-                code.loop("square", sizes.minimum(first + side, squares), first, limit=squares)
-            )
-            # The last square overlaps the one before.
-            last = axis.extent - width
-            starts[axis] = code.integer("start", sizes.minimum(at * width, last), last + 1)
-        rows = square(code, store.value, (read, starts[read]), (written, starts[written]), turned=True)
-        with (
-            code.loop("i", width, unroll=width) as i,
-            code.bind({read: starts[read] + i, written: starts[written]}),
-        ):
-            code.write(store.buffer, code.index(store.address), Printed(f"{rows}[{code.text(i)}]", width))
-    return code.kernel(f"transpose {extents(step.axes)}", ceil_div(count(order), per_tile))
-
-
 def _serial(step: Loop, target: Target) -> Kernel:
     """On a CPU, an item takes a piece of a contiguous axis through the serial ones."""
     code, axis, length = Printer(target), Axis("i", 1), 1
@@ -225,7 +181,7 @@ def _serial(step: Loop, target: Target) -> Kernel:
         length = min(ceil_div(estimate(axis.extent), 16 * target.units), 16) * 16
     piece = Axis("piece", ceil_div(axis.extent, length))
     order = [piece if other is axis else other for other in step.axes]
-    per_tile = _per_tile(target, count(step.serial) * length)
+    per_tile = items_per_tile(target, count(step.serial) * length)
     with items(code, order, per_tile), code.loops(step.serial):
         for _ in code.sweep_part(axis, code.index(piece.index) * length, length, min(length, 16)):
             code.store(step.store)
@@ -250,7 +206,7 @@ def _rows(step: Loop, reductions: list[Reduce], target: Target) -> Kernel:
         piece = Axis("piece", ceil_div(across.extent, width))
         order = [piece if axis is across else axis for axis in rows]
     passes = _Passes(code, 1 if across in rows else 16)
-    per_tile = _per_tile(target, length * width)
+    per_tile = items_per_tile(target, length * width)
     with items(code, order, per_tile):
         start = code.index(piece.index) * width if across in rows else 0
         if across in rows and not sizes.same(across.extent % width, 0):

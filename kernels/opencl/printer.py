@@ -329,17 +329,11 @@ class Printer(Code):
         if self.width == 1 or step == 1:
             self.write(store.buffer, start, value)
             return
-        lanes, bits = self.name("lanes"), store.buffer.dtype == dtypes.BFLOAT16 and self.target.is_cpu
-        self.line(f"{'ushort' if bits else c_type(store.dtype)} {lanes}[{self.width}];")
-        self.line(
-            f"vstore{self.width}({self.narrowed(value, store.buffer) if bits else value.text}, 0, {lanes});"
-        )
+        lanes = self.name("lanes")
+        self.line(f"{c_type(store.dtype)} {lanes}[{self.width}];")
+        self.line(f"vstore{self.width}({value.text}, 0, {lanes});")
         with self._each_lane() as lane:
-            address = self.index(store.address)
-            if bits:
-                self.line(f"*({self.at(store.buffer, address, written=True)}) = {lanes}[{lane}];")
-            else:
-                self.write(store.buffer, address, Printed(f"{lanes}[{lane}]"))
+            self.write(store.buffer, self.index(store.address), Printed(f"{lanes}[{lane}]"))
 
     def hoist(self, x: Expr, known: set[Symbol]) -> None:
         """Compute now the parts of `x` that vary only with the `known` axes."""

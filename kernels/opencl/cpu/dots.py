@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_exec.ir import dtypes
 from onnx_exec.kernels.opencl import expr
-from onnx_exec.kernels.opencl.expr import Call
+from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Guarded
 from onnx_exec.kernels.opencl.steps import Product
 from onnx_exec.kernels.opencl.target import Target
 
@@ -17,6 +17,7 @@ from onnx_exec.kernels.opencl.target import Target
 MATRIX_SIDE = 16
 # Two products of a byte and a weight up to this size still fit in 16 bits.
 _SMALL_WEIGHT = 64
+_MATRICES = "MATRIX_REGISTERS;"
 _VNNI = {"avx512_vnni", "avx_vnni"}
 
 
@@ -28,8 +29,13 @@ class Dot:
     statement: str
     # Registers that the statement needs for itself.
     spare: int = 0
-    # Whether the registers hold matrices rather than vectors.
-    on_matrices: bool = False
+    # What a kernel says before its first statement.
+    setup: str = ""
+
+    @property
+    def on_matrices(self) -> bool:
+        """Whether the registers hold matrices rather than vectors."""
+        return self.setup == _MATRICES
 
     @property
     def pack(self) -> int:
@@ -48,11 +54,11 @@ class Dot:
 
 
 FLOATS = Dot(dtypes.FLOAT32, dtypes.FLOAT32, "{c} += {a} * {b};")
-_BFLOATS = Dot(dtypes.BFLOAT16, dtypes.FLOAT32, "ADD_BFLOATS({c}, {a}, {b});")
-_BFLOAT_MATRICES = Dot(dtypes.BFLOAT16, dtypes.FLOAT32, "MATRIX_BFLOATS({c}, {a}, {b});", on_matrices=True)
+_BFLOATS = Dot(dtypes.BFLOAT16, dtypes.FLOAT32, "ADD_BFLOATS({c}, {a}, {b});", 1, "BFLOAT_REGISTERS;")
+_BFLOAT_MATRICES = Dot(dtypes.BFLOAT16, dtypes.FLOAT32, "MATRIX_BFLOATS({c}, {a}, {b});", setup=_MATRICES)
 # Of the bytes, `a` are unsigned and `b` signed.
 _BYTES = Dot(dtypes.UINT8, dtypes.INT32, "ADD_BYTES({c}, {a}, {b});")
-_BYTE_MATRICES = Dot(dtypes.UINT8, dtypes.INT32, "MATRIX_BYTES({c}, {a}, {b});", on_matrices=True)
+_BYTE_MATRICES = Dot(dtypes.UINT8, dtypes.INT32, "MATRIX_BYTES({c}, {a}, {b});", setup=_MATRICES)
 _SMALL_BYTES = Dot(dtypes.UINT8, dtypes.INT32, "{c} += SMALL_BYTES({a}, {b});", spare=2)
 _SHORTS = Dot(dtypes.INT16, dtypes.INT32, "ADD_SHORTS({c}, {a}, {b});")
 _SHORTS_IN_TWO_STEPS = Dot(dtypes.INT16, dtypes.INT32, "{c} += SHORTS({a}, {b});", spare=1)
@@ -78,6 +84,16 @@ def float_dot(narrow: np.dtype | None, target: Target) -> Dot:
     return _BFLOATS if "avx512_bf16" in target.features else FLOATS
 
 
+def as_bytes(a: Expr) -> Expr | None:
+    """The unsigned bytes that `a` widens, if it does, padded as it is."""
+    if isinstance(a, Call) and a.function == "cast" and a.args[0].dtype == dtypes.UINT8:
+        return a.args[0]
+    if isinstance(a, Guarded) and isinstance(fill := a.args[1], Const) and fill.value == 0:
+        inside = as_bytes(a.args[0])
+        return inside and Guarded(a.conditions, inside, Const(0, dtypes.UINT8))
+    return None
+
+
 def choose_dot(step: Product, target: Target) -> Dot | None:
     """The widest instruction that the operands and the CPU allow."""
     if step.total.dtype == dtypes.FLOAT32:
@@ -88,7 +104,7 @@ def choose_dot(step: Product, target: Target) -> Dot | None:
         return _PORTABLE_SHORTS
     weights = expr.constant_view(step.b, [*step.batch, *step.depth, step.column])
     least, greatest = (int(weights.min()), int(weights.max())) if weights is not None else (-256, 256)
-    bytes_in = isinstance(step.a, Call) and step.a.function == "cast" and step.a.args[0].dtype == dtypes.UINT8
+    bytes_in = as_bytes(step.a) is not None
     if target.features & _VNNI:
         if bytes_in and least >= -128 and greatest < 128:
             return _BYTE_MATRICES if "amx_int8" in target.features else _BYTES

@@ -7,15 +7,16 @@
     (as_float16((a) << 16) * as_float16((b) << 16) + as_float16((a) & -65536) * as_float16((b) & -65536))
 #define ADD_SHORTS(c, a, b) c += SHORTS(a, b)
 #define ADD_BYTES(c, a, b) c += SMALL_BYTES(a, b)
+#define BFLOAT_REGISTERS
 #define ADD_BFLOATS(c, a, b) c += BFLOATS(a, b)
 
 #define MATRIX_REGISTERS int16 matrices[8][16]
 #define EACH(n) _Pragma("unroll 1") for (int n = 0; n < 16; n++)
 #define MATRIX_ZERO(m) EACH(r_) matrices[m][r_] = 0
 #define MATRIX_LOAD(m, from, pitch) \
-    EACH(r_) matrices[m][r_] = vload16(0, (global const int *)((global const char *)(from) + r_ * (pitch)))
+    EACH(r_) __builtin_memcpy(&matrices[m][r_], (global const char *)(from) + r_ * (pitch), 64)
 #define MATRIX_STORE(m, space, to, pitch) \
-    EACH(r_) vstore16(matrices[m][r_], 0, (space int *)((space char *)(to) + r_ * (pitch)))
+    EACH(r_) __builtin_memcpy((space char *)(to) + r_ * (pitch), &matrices[m][r_], 64)
 #define WORD(m, r, k) (int16)(((int *)matrices[m])[16 * r + k])
 #define MATRIX_BFLOATS(c, a, b) \
     EACH(r_) EACH(k_) matrices[c][r_] = as_int16(as_float16(matrices[c][r_]) + BFLOATS(WORD(a, r_, k_), matrices[b][k_]))

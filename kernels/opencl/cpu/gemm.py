@@ -6,7 +6,7 @@ from onnx_exec.ir import sizes
 from onnx_exec.ir.indexing import Axis, count, estimate, likely
 from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl import expr, loops
-from onnx_exec.kernels.opencl.cpu import winograd
+from onnx_exec.kernels.opencl.cpu import transposes, winograd
 from onnx_exec.kernels.opencl.cpu.dots import choose_dot
 from onnx_exec.kernels.opencl.cpu.multiplier import Multiplier
 from onnx_exec.kernels.opencl.printer import Printer
@@ -24,8 +24,11 @@ def applies(step: Product, target: Target) -> bool:
     """Not where a plain reduction wastes less: for few columns, or few rows with an operand to pack."""
     if sizes.same(count(step.depth), 0) or choose_dot(step, target) is None:
         return False
-    if isinstance(step.column.extent, int) and 4 * step.column.extent <= target.width:
-        return winograd.choose(step, target) is not None
+    if isinstance(columns := step.column.extent, int) and columns < target.width:
+        # Cycles per row. A reduction loads both operands, and ends with a sum across its lanes.
+        depth, taps = estimate(count(step.depth)), estimate(count(step.depth[:-1]))
+        if columns * (2 * depth / target.width + 3 * taps + 12) < depth / 2 + 12:
+            return winograd.choose(step, target) is not None
     rows = count(step.rows)
     constant = expr.constant_view(step.b, [*step.batch, *step.depth, step.column]) is not None
     return constant or not isinstance(rows, int) or rows > FEW_ROWS
@@ -81,5 +84,7 @@ def generate(step: Product, target: Target) -> list[Kernel]:
         product.stage(start, stop, tiling.blocks, group.extent)
         with code.loop("block", stop, start, limit=blocks) as block:
             product.block(block, panel, tiling.group, block - start, tiling.turns)
-    packing = [kernel for stage in product.before for kernel in loops.generate(stage, target)]
+    packing = [
+        kernel for stage in product.before for kernel in loops.generate(stage, target, transposes.generate)
+    ]
     return [*packing, code.kernel(f"gemm {step.label}", count(grid))]

@@ -4,6 +4,7 @@ Rows are read where they lie, through one pointer per row and tap, unless they n
 computing: then they are first staged in scratch memory.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,12 +13,12 @@ from functools import partial
 import numpy as np
 
 from onnx_exec.ir import dtypes, sizes
-from onnx_exec.ir.indexing import count, estimate, position
+from onnx_exec.ir.indexing import count, divisions, estimate, position, stride
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.cpu import registers
-from onnx_exec.kernels.opencl.cpu.dots import choose_dot
+from onnx_exec.kernels.opencl.cpu.dots import as_bytes, choose_dot
 from onnx_exec.kernels.opencl.cpu.panels import lines_for, panels
 from onnx_exec.kernels.opencl.cpu.registers import Ahead, Block, block_shape, prefetcher, spilled
 from onnx_exec.kernels.opencl.expr import Const, Load, Store
@@ -25,12 +26,23 @@ from onnx_exec.kernels.opencl.printer import Printer
 from onnx_exec.kernels.opencl.steps import Product
 
 
+def _epilogue_width(step: Product) -> int | None:
+    """Two vectors at a time share their constants, but a vector must not straddle a divided index."""
+    indices = [index for x in expr.walk(step.store) for index in x.indices]
+    if any(step.column in symbol.source.axes for index in indices for symbol in expr.indirects(index)):
+        return None
+    terms = (term for index in indices for term in divisions(index))
+    divisors = (term.right for term in terms if sizes.same(stride(term.left, step.column), 1))
+    width = math.gcd(16, *(n if isinstance(n, int) else 1 for n in divisors))
+    return width if width >= 4 else None
+
+
 class Multiplier:
     def __init__(self, code: Printer, step: Product, pieces: int = 0) -> None:
         dot = choose_dot(step, code.target)
         assert dot is not None
         if dot.operand == dtypes.UINT8:
-            step = replace(step, a=step.a.args[0])
+            step = replace(step, a=as_bytes(step.a) or step.a)
         if load := expr.heaviest_load(step.a):
             step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
         self.code, self.dot, self.rows = code, dot, count(step.rows)
@@ -246,9 +258,7 @@ class Multiplier:
 
     def _finish(self, block: Block, span: tuple[Size, Size], first_column: Size) -> None:
         code, step = self.code, self.step
-        # Two vectors at a time share their constants, but a divided index may keep only one together.
-        indices = (index for x in expr.walk(step.store) for index in x.indices)
-        width = 0 if any(expr.step_along(index, step.column) is None for index in indices) else 16
+        width = _epilogue_width(step) or code.target.width
         array = block.spill()
         with self._each_row(*span) as r:
             for at in code.sweep_part(step.column, first_column, self.width, width):

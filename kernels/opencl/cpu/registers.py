@@ -67,8 +67,8 @@ def prepare(code: Printer, dot: Dot) -> None:
     """What a kernel does first, if it has blocks."""
     if dot is not FLOATS:
         include_macros(code)
-    if dot.on_matrices:
-        code.line("MATRIX_REGISTERS;")
+    if dot.setup:
+        code.line(dot.setup)
 
 
 def new_block(code: Printer, dot: Dot, rows: int, vectors: int) -> "Block":
@@ -93,7 +93,9 @@ class Block:
         code = self.code
         if self.dot.pack == 1:
             return code.load(buffer, address, width)
-        words = code.vector_at("int", code.at(buffer, address), width)
+        # The numbers in a word were stored as another type, and it may start at any of them.
+        code.helpers["word"] = "typedef int __attribute__((may_alias, aligned(1))) word;"
+        words = code.vector_at("int" if width > 1 else "word", code.at(buffer, address), width)
         return Printed(code.let(c_type(dtypes.INT32, width), words, reuse=False), width)
 
     def _multiply(self, rows: Rows, columns: Buffer, address: Size) -> None:

@@ -47,9 +47,9 @@ def choose(step: Product, target: Target) -> Schemes | None:
         points, depth = math.prod(x.points for x in chosen), channels * math.prod(x.parts for x in chosen)
         patches = images * math.prod(int(x.patches(n)) for x, n in zip(chosen, extents, strict=True))
         products = points * depth * ceil_div(columns, target.width) * max(patches, 4) / 2
-        fetches = points * depth * columns * 4 / BANDWIDTH
+        fetches = points * depth * columns * (step.narrow or FLOAT).itemsize / BANDWIDTH
         if points == 1:
-            return max(products / (dot.pack * dot.speed), fetches / dot.pack) / MARGIN
+            return max(products / (dot.pack * dot.speed), fetches) / MARGIN
         passes = sum(x.points > 1 for x in chosen)
         moves = points * patches * ((2 + 2 * passes) * depth + (2 + passes) * columns) / target.width
         return moves + max(products, fetches)
@@ -145,7 +145,7 @@ class _Winograd:
             *(Axis(at.name, x.patches(at.extent)) for at, x in zip(spatial, chosen, strict=True)),
         ]
         self.patches, self.groups = count(self.patch_axes), estimate(count(step.batch))
-        pieces = ceil_div(likely(self.patches), 18) * self.groups
+        pieces = ceil_div(likely(self.patches), 32) * self.groups
         self.height, self.vectors = block_shape(self.patches, step.column.extent, 1, FLOATS, target, pieces)
         self.width = self.vectors * target.width
         self.panels = ceil_div(estimate(step.column.extent), self.width)
@@ -160,10 +160,13 @@ class _Winograd:
     def _choose_tiles(self, target: Target) -> None:
         """As many patches as the cache holds, but enough to make each pass over the weights worthwhile."""
         all_blocks = ceil_div(estimate(self.patches), self.height)
-        blocks = max(
-            target.cache_bytes // 3 // (4 * self.points * max(self.depth, self.width) * self.height), 3
-        )
+        block_bytes = 4 * self.points * max(self.depth, self.width) * self.height
+        blocks = max(target.cache_bytes // 3 // block_bytes, 3)
         chunks, sharing = ceil_div(all_blocks, blocks), ceil_div(target.units, self.groups)
+        # Each chunk reads all the weights. If those are many, the cores rather share out the panels.
+        heavy = self.panels * self.width >= 4 * all_blocks * self.height and self.panels >= 2 * sharing
+        if heavy and all_blocks * block_bytes <= target.cache_bytes:
+            blocks, chunks, sharing = max(blocks, all_blocks), 1, 1
         if isinstance(self.patches, int):
             chunks = min(ceil_div(chunks, sharing) * sharing, max(all_blocks // 3, 1))
             blocks = ceil_div(all_blocks, chunks)

@@ -17,7 +17,13 @@
 #define BFLOAT __bf16
 #define BFLOAT_PAIRS(x) AS(__bf16, x)
 #endif
-#define ADD_BFLOATS(c, a, b) c = __builtin_ia32_dpbf16ps_512(c, BFLOAT_PAIRS(a), BFLOAT_PAIRS(b))
+// LLVM 16 and 17 crash on a broadcast that is then taken as bfloat16, so it is mixed with hidden zeros.
+#if __clang_major__ == 16 || __clang_major__ == 17
+#define BFLOAT_REGISTERS const volatile int16 hidden_zeros = 0; const int16 zeros = hidden_zeros
+#else
+#define BFLOAT_REGISTERS const int16 zeros = 0
+#endif
+#define ADD_BFLOATS(c, a, b) c = __builtin_ia32_dpbf16ps_512(c, BFLOAT_PAIRS((a | zeros)), BFLOAT_PAIRS(b))
 // Denormals become zero.
 #define TO_BFLOATS(x) as_ushort16(__builtin_ia32_cvtneps2bf16_512_mask(x, AS(BFLOAT, (ushort16)0), 0xffff))
 
