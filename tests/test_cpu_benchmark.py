@@ -47,10 +47,6 @@ def test_a_failure_leaves_no_mean():
     assert "**n/a**" in text and "BuildError: no" in text
 
 
-def test_a_cpu_without_bf16_is_named():
-    assert "finds no bf16" in render("precision", a={"onnxruntime": took(2), "pocl": took(1)})
-
-
 def test_every_output_of_every_feed_is_checked():
     case, x = measure.Case("", "", []), np.ones(4)
     want, got = [[x, x], [x, x]], [[x, x], [x, x * 1.01]]

@@ -22,7 +22,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"default: {', '.join(SECTIONS)}")
     parser.add_argument("--models", nargs="+", choices=TITLES, metavar="MODEL", help="redo only these rows")
-    parser.add_argument("--seeded", action="store_true", help="for scaling: export with seeded weights")
+    parser.add_argument("--seeded", action="store_true", help="export with seeded weights, offline")
     parser.add_argument("--stored", action="store_true", help="measure nothing, and use the stored results")
     parser.add_argument("--results", type=Path, default=ROOT / "build/benchmarks", help="the folder for JSON")
     parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md")

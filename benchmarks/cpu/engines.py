@@ -97,7 +97,9 @@ def available() -> list[str]:
 
         if "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             found.append("openvino:bf16")
-    return [*found, "pocl:fp16", "pocl:bf16"] if "pocl" in found else found
+    if "pocl" in found:
+        found += ["pocl:fp16", *["pocl:bf16"] * ("bf16" in _cpu())]
+    return found
 
 
 def describe() -> dict[str, Any]:

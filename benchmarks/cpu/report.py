@@ -99,9 +99,10 @@ COLUMNS: dict[str, list[Figure | Speed]] = {
         Speed("Speed, Intel", "intel", PEERS),
     ],
     "batch16": [*times(*PEERS, "pocl"), SPEED],
-    "precision": [
-        *times("onnxruntime", "openvino:bf16", "pocl", "pocl:fp16", "pocl:bf16"),
-        Speed("fp16 against our fp32", "pocl:fp16", ["pocl"]),
+    "fp16": [*times("pocl", "pocl:fp16"), Speed("fp16 against our fp32", "pocl:fp16", ["pocl"])],
+    "bf16": [
+        *times(*PEERS, "pocl", "openvino:bf16", "pocl:bf16"),
+        Speed("fp32 against the faster peer", "pocl", PEERS),
         Speed("bf16 against onnxruntime", "pocl:bf16", ["onnxruntime"]),
         Speed("bf16 against OpenVINO bf16", "pocl:bf16", ["openvino:bf16"]),
     ],
@@ -121,7 +122,7 @@ COLUMNS: dict[str, list[Figure | Speed]] = {
     "tflite": [*times("litert", "pocl"), Speed("Speed", "pocl", ["litert"]), ERROR],
     "scaling": [*times("onnxruntime", "pocl"), SPEED],
 }
-WITH_MEAN = ("latency", "batch16", "precision")
+WITH_MEAN = ("latency", "batch16", "fp16", "bf16")
 
 
 def faults(rows: dict[str, Row]) -> list[str]:
@@ -146,8 +147,6 @@ def render(section: str, stored: dict[str, Any]) -> str:
         means = (column.mean(list(rows.values())) for column in columns)
         lines.append(["Geometric mean", *(mean and f"**{mean}**" for mean in means)])
     notes = faults(rows)
-    if section == "precision" and "openvino" in machine["engines"]:
-        notes += [] if "openvino:bf16" in machine["engines"] else ["OpenVINO finds no bf16 on this CPU."]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     notes.append(f"<sub>{machine['cpu']}, {machine['cores']} cores; {versions}.</sub>")
     return "\n\n".join([table(["Model", *(column.title for column in columns)], lines), *notes])

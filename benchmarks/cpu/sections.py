@@ -1,8 +1,6 @@
 """What each section measures. A section yields the label and the results of each row."""
 
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ import models
 from benchmarks.cpu import worker
 from benchmarks.cpu.measure import Case, Row, alternate, load_and_check, noting_failure, race
 from benchmarks.cpu.worker import Worker
+from models.catalog import CHECKPOINTS
 
 Rows = Iterator[tuple[str, Row]]
 
@@ -66,7 +65,8 @@ class Setup:
         return [name for name in names if self.only is None or name in self.only]
 
     def cases(self, names: Any) -> Iterator[Case]:
-        return map(case, self.chosen(names))
+        for name in self.chosen(names):
+            yield _seeded(name, self.folder) if self.seeded and name in CHECKPOINTS else case(name)
 
 
 def case(name: str, note: str = "", feeds: Sequence[dict[str, np.ndarray]] = ()) -> Case:
@@ -101,9 +101,14 @@ def batch16(setup: Setup) -> Rows:
     return race(setup.having("onnxruntime", "openvino", "pocl"), map(batched, setup.chosen(NINE)))
 
 
-def precision(setup: Setup) -> Rows:
-    engines = setup.having("onnxruntime", "openvino:bf16", "pocl", "pocl:fp16", "pocl:bf16")
-    return race(engines, setup.cases(NINE))
+def fp16(setup: Setup) -> Rows:
+    return race(setup.having("onnxruntime", "pocl", "pocl:fp16"), setup.cases(NINE))
+
+
+def bf16(setup: Setup) -> Rows:
+    """Only on a CPU with instructions for it, so that elsewhere stored results stand."""
+    engines = setup.having("onnxruntime", "openvino", "openvino:bf16", "pocl", "pocl:bf16")
+    return race(engines, setup.cases(NINE if "pocl:bf16" in engines else []), cores=2)
 
 
 def _sentences(lengths: Sequence[int]) -> list[dict[str, np.ndarray]]:
@@ -192,17 +197,18 @@ def tflite(setup: Setup) -> Rows:
 
 
 def _seeded(name: str, folder: Path) -> Case:
-    path = folder.absolute() / f"{name}_seeded.onnx"
-    if not path.exists():
-        python = os.environ.get("ONNX_EXEC_TORCH_PYTHON", sys.executable)
-        command = [python, "-m", "models.export", name, str(path), "--seeded"]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-    return Case(f"{TITLES[name]} (seeded weights)", str(path), [models.inputs(name)])
+    """Neither its weights nor its inputs need a network."""
+    from models.export import export
+    from models.torch_modules import example_inputs
+
+    if not (path := folder.absolute() / f"{name}_seeded.onnx").exists():
+        export(name, path, pretrained=False)
+    feed = {key: x.numpy() for key, x in example_inputs(name, 1).items()}
+    return Case(f"{TITLES[name]} (seeded weights)", str(path), [feed])
 
 
 def scaling(setup: Setup) -> Rows:
-    names = setup.chosen(["resnet50", "mobilenetv2", "vit_b16"])
-    cases = [_seeded(name, setup.folder) if setup.seeded else case(name) for name in names]
+    cases = list(setup.cases(["resnet50", "mobilenetv2", "vit_b16"]))
     most = len(os.sched_getaffinity(0))
     for cores in sorted({most, *(2**power for power in range(most.bit_length()))}):
         for label, row in race(setup.having("onnxruntime", "pocl"), cases, cores):
@@ -215,7 +221,8 @@ SECTIONS = {
         ceiling,
         latency,
         batch16,
-        precision,
+        fp16,
+        bf16,
         others,
         shapes,
         start,
