@@ -82,7 +82,6 @@ def ours(case: Case, path: Path, feed: Feed, result: dict[str, Any]) -> dict[str
     session = onnx_exec.InferenceSession(path, device, None if case.precision == "fp32" else case.precision)
     (first,) = session.run(None, feed)
     result["first result, onnx_exec"] = time.perf_counter() - start
-    result["error"] = relative_error(first[[0, -1]], reference(path, feed))
     result["device"] = f"{device.name}, driver {device.handle.driver_version}"
     tensors = {key: device.tensor(x) for key, x in feed.items()}
 
@@ -91,6 +90,8 @@ def ours(case: Case, path: Path, feed: Feed, result: dict[str, Any]) -> dict[str
         device.synchronize()
         return outputs
 
+    expected = reference(path, feed)
+    result["error"] = max(relative_error(y[[0, -1]], expected) for y in (first, on_device()[0].numpy()))
     return {"device: onnx_exec": on_device, "numpy: onnx_exec": lambda: session.run(None, feed)}
 
 
@@ -210,17 +211,24 @@ def run_case(case: Case, folder: Path, ready: Any, turn: Any) -> dict[str, Any]:
         feed = make_feed(case.name, case.batch)
         calls = ours(case, folder / f"{case.name}.onnx", feed, result)
         calls.update(pytorch(case, feed, result))
+    except BaseException:
+        ready.abort()
+        raise
+    ready.wait()
+    try:
+        with turn:
+            torch.set_num_threads(COPY_THREADS)
+            kinds = ("device", "numpy") if case.precision == "fp16" else ("device",)
+            result["seconds"] = race(
+                {label: call for label, call in calls.items() if label.startswith(kinds)}
+            )
+            print(json.dumps(result), flush=True)
     finally:
         ready.wait()
-    with turn:
-        torch.set_num_threads(COPY_THREADS)
-        kinds = ("device", "numpy") if case.precision == "fp16" else ("device",)
-        result["seconds"] = race({label: call for label, call in calls.items() if label.startswith(kinds)})
-        if case.precision == "fp16":
-            runs = (calls["device: onnx_exec"]()[0].numpy().view(np.uint32) for _ in range(REPEATS))
-            first = next(runs)
-            result["repeatable"] = all(np.array_equal(first, other) for other in runs)
-        print(json.dumps(result), flush=True)
+    if case.precision == "fp16":
+        runs = (calls["device: onnx_exec"]()[0].numpy().view(np.uint32) for _ in range(REPEATS))
+        first = next(runs)
+        result["repeatable"] = all(np.array_equal(first, other) for other in runs)
     return result
 
 

@@ -18,6 +18,8 @@ class Options:
     check_finite: bool = False
     # Off, even a few elements' work goes to the device.
     small_work_on_host: bool = True
+    # On, a GPU's tiles are chosen by timing several of them.
+    tune: bool = False
     # Makes the random operators repeatable.
     seed: int | None = None
 

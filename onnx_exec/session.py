@@ -62,6 +62,7 @@ class InferenceSession:
         pack: bool = True,
         check_finite: bool = False,
         small_work_on_host: bool = True,
+        tune: bool = False,
         seed: int | None = None,
     ) -> None:
         options = Options(
@@ -70,13 +71,14 @@ class InferenceSession:
             pack=pack,
             check_finite=check_finite,
             small_work_on_host=small_work_on_host,
+            tune=tune,
             seed=seed,
         )
         if not isinstance(device, str | Device | None):
             raise InputError(f"The second argument is a device, such as 'gpu', not {type(device).__name__}.")
         loaded = load_model(model)
         chosen = select(device)
-        passes.prepare(loaded.graph, precision)
+        passes.prepare(loaded.graph, precision, chosen.byte_speed)
         self._start(loaded, chosen, options)
 
     def _start(self, model: Model, device: Device, options: Options) -> None:

@@ -79,6 +79,12 @@ CASES = {
         "a = LayerNormalization(x, scale)  b = Transpose(a)  c = Softmax(b)  y = Erf(c)",
         {"scale": normal(48)},
     ),
+    "normed": Case(
+        (1, "N", 96),
+        "a = LayerNormalization(x, scale, bias)  b = MatMul(a, w)  c = Relu(b)  d = MatMul(c, v)  "
+        "y = Add(d, a)",
+        {"scale": normal(96), "bias": normal(96, seed=1), "w": weights(40, 96).T, "v": weights(96, 40).T},
+    ),
     "long_rows": Case((2, "N", 1201), "a = ReduceMean(x, axes)  y = Sub(x, a)", {"axes": [1, 2]}),
     "attention": Case(
         (2, "N", 40),
@@ -91,7 +97,8 @@ CASES = {
         "a = MatMul(x, wq)  b = Add(a, bias)  c = Reshape(b, split)  d = Transpose<perm=[0,2,1,3]>(c)  "
         "q = Mul(d, scale)  e = MatMul(x, wk)  f = Reshape(e, split)  k = Transpose<perm=[0,2,3,1]>(f)  "
         "g = MatMul(x, wv)  h = Add(g, bias)  i = Reshape(h, split)  v = Transpose<perm=[0,2,1,3]>(i)  "
-        "j = ReduceMean<keepdims=0>(x, last)  l = MatMul(q, k)  m = Add(l, j)  p = Softmax(m)  y = MatMul(p, v)",
+        "j = ReduceMean<keepdims=0>(x, last)  l = MatMul(q, k)  m = Add(l, j)  p = Softmax(m)  "
+        "y = MatMul(p, v)",
         {
             **{name: normal(16, 80, seed=n) / 4 for n, name in enumerate(["wq", "wk", "wv"])},
             "bias": normal(80),

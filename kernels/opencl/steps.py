@@ -130,6 +130,8 @@ class Product:
     store: Store
     narrow: np.dtype | None = None
     image: Image | None = None
+    # The norm that computes `a`, if that has no step of its own.
+    producer: Loop | None = None
 
     @property
     def label(self) -> str:
@@ -242,3 +244,7 @@ class Kernel:
     resident: int = 0
     # The work-items in a group, if the template settles that.
     threads: int = 0
+
+    @property
+    def serial(self) -> bool:
+        return self.label.startswith("serial")

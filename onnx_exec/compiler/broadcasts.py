@@ -32,7 +32,7 @@ def delay_broadcasts(graph: Graph) -> None:
 
 
 def _compact(x: Value) -> Value:
-    """A mask that holds one number all over, as that number. Vectors stay, so that layers share their code."""
+    """A mask that holds one number all over, as that number. Vectors stay, so that layers share code."""
     if x.const is None or x.const.ndim < 2 or x.const.size < 2:
         return x
     first = x.const.flat[0]

@@ -7,7 +7,8 @@ from onnx_exec.ir.graph import Node
 from onnx_exec.kernels.opencl.cpu import bands, filters
 from onnx_exec.kernels.opencl.expr import Expr, Load, Store, walk
 from onnx_exec.kernels.opencl.gpu import bands as gpu_bands
-from onnx_exec.kernels.opencl.steps import Product, Stencil, Step
+from onnx_exec.kernels.opencl.gpu import norms
+from onnx_exec.kernels.opencl.steps import Loop, Product, Stencil, Step
 from onnx_exec.kernels.opencl.target import Target
 
 
@@ -20,6 +21,9 @@ def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
             private = accesses[before.store.buffer] == 2 and before.store.buffer not in lowered.outputs
             if private and (joined := _joined(step, before, target)):
                 step, nodes = joined, steps.pop()[1] + nodes
+        norm = steps[-1][0] if steps else None
+        if isinstance(step, Product) and isinstance(norm, Loop) and (both := norms.absorb(step, norm, target)):
+            step, nodes = both, steps.pop()[1] + nodes
         steps.append((step, nodes))
     return steps
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ class Device:
     name = "NumPy"
     # "gpu", "cpu", "accelerator" or "numpy".
     kind = "numpy"
+    # How many times faster it multiplies bytes than floats.
+    byte_speed = 0.0
 
     def tensor(self, array: Any) -> DeviceTensor:
         """A copy of the array that lives on this device."""
@@ -53,6 +56,13 @@ class Device:
         self.synchronize()
         array.reshape(-1).view(np.uint8)[:] = memory[: array.nbytes]
 
+    def read(self, parts: Sequence[DeviceTensor], shape: tuple[int, ...]) -> np.ndarray:
+        """Tensors of one size and type, one after the other, as an array of this shape."""
+        array = np.empty(shape, parts[0].dtype)
+        for part, flat in zip(parts, array.reshape(len(parts), -1)):
+            self.download(part.memory, flat)
+        return array
+
     def __repr__(self) -> str:
         return f"<Device {self.id}: {self.name}>"
 
@@ -83,9 +93,7 @@ class DeviceTensor:
         self.device.upload(self.memory, np.ascontiguousarray(array, self.dtype))
 
     def numpy(self) -> np.ndarray:
-        array = np.empty(self.shape, self.dtype)
-        self.device.download(self.memory, array)
-        return array
+        return self.device.read([self], self.shape)
 
     def release(self) -> None:
         """Give the memory back, once work that is already dispatched has finished with it."""

@@ -16,9 +16,6 @@ from onnx_exec.runtime.plan import Binding
 
 # A chain ends after this much work per compute unit, so that no launch trips a desktop's watchdog.
 CHAIN_FLOPS, CHAIN_TILES = 10**9, 2000
-# The weights of a chain stay in the cache from run to run, unless they are larger than this.
-CACHED_BYTES = 24 << 20
-SERPENT = 1
 
 
 class GpuPlan(BufferPlan):
@@ -69,9 +66,7 @@ class GpuPlan(BufferPlan):
                     tiles + binding.tiles[position],
                 )
             else:
-                yield self.call(
-                    binding, position, [np.int32(position % 2 * SERPENT)], binding.tiles[position]
-                )
+                yield self.call(binding, position, [np.int32(position % 2)], binding.tiles[position])
         if chain:
             yield self._chain(binding, chain)
 
@@ -79,7 +74,6 @@ class GpuPlan(BufferPlan):
         """Kernels that touch none of each other's results wait for the same tiles, and run side by side."""
         words, tickets, needed = list(binding.values), 0, 0
         read, written = set[Any](), set[Any]()
-        ahead = self._prefetches(binding, positions)
         for position in positions:
             operands = self.launches[position].kernel.operands
             places = [(self._slots.get(o.buffer, o.buffer), o.written) for o in operands]
@@ -88,7 +82,7 @@ class GpuPlan(BufferPlan):
             for place, writes in places:
                 (written if writes else read).add(place)
             first, tickets = tickets, tickets + binding.tiles[position]
-            words += [self.code.functions[position], first, tickets, needed, *ahead.get(position, (0, 0))]
+            words += [self.code.functions[position], first, tickets, needed]
             words += [program.LINK_OPERANDS + len(operands), *self._addresses(binding, position)]
         table = self.device.tensor(np.array(words, np.int64))
         fixed = [
@@ -109,17 +103,3 @@ class GpuPlan(BufferPlan):
     def _addresses(self, binding: Binding, position: int) -> list[int]:
         row = binding.table[self.rows[position] + ROW_OPERANDS : self.rows[position + 1]]
         return ((row[::2] + 1 << program.REGION_SHIFT) + row[1::2]).tolist()
-
-    def _prefetches(self, binding: Binding, positions: list[int]) -> dict[int, tuple[int, int]]:
-        """For each kernel that keeps most units busy: the next product's weights, and a tile's share of them."""
-        weights, found, upcoming = {}, {}, None
-        for position in positions:
-            operands = zip(self.launches[position].kernel.operands, self._addresses(binding, position))
-            for operand, address in operands:
-                if operand.buffer.contents and operand.buffer.contents.pack and not operand.offset:
-                    weights[position] = address, int(operand.buffer.nbytes)
-        for position in reversed(positions):
-            if upcoming and 2 * binding.tiles[position] >= self.device.target.units:
-                found[position], upcoming = (upcoming[0], upcoming[1] // binding.tiles[position]), None
-            upcoming = weights.get(position, upcoming)
-        return found if sum(nbytes for _, nbytes in weights.values()) > CACHED_BYTES else {}

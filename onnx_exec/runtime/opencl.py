@@ -11,7 +11,7 @@ import threading
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,11 +21,12 @@ import numpy as np
 import pyopencl as cl
 
 from onnx_exec.errors import BuildError, DeviceError, InputError, LimitError
+from onnx_exec.kernels.opencl.cpu.dots import byte_speed
 from onnx_exec.kernels.opencl.cpu.instructions import EXTENSIONS
 from onnx_exec.kernels.opencl.gpu.program import finish_ptx
 from onnx_exec.kernels.opencl.target import Target
 from onnx_exec.runtime import cache
-from onnx_exec.runtime.device import Device
+from onnx_exec.runtime.device import Device, DeviceTensor
 from onnx_exec.runtime.transfers import Transfers
 
 build_log = logging.getLogger("onnx_exec.build")
@@ -51,6 +52,7 @@ class OpenCLDevice(Device):
         self.handle, self.id, self.kind = handle, identifier, kind
         self.name = f"{handle.name.strip()} ({handle.platform.name.strip()})"
         self.target = target or _describe(handle, kind)
+        self.byte_speed = byte_speed(self.target)
         self.process = os.getpid()
         self._lock = threading.RLock()
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
@@ -158,8 +160,12 @@ class OpenCLDevice(Device):
             build_log.info("Compiled")
         return Program(program)
 
+    @cached_property
+    def _largest_bytes(self) -> int:
+        return self.handle.global_mem_size if self.shares_memory else self.handle.max_mem_alloc_size
+
     def check_size(self, nbytes: int) -> None:
-        limit = self.handle.global_mem_size if self.shares_memory else self.handle.max_mem_alloc_size
+        limit = self._largest_bytes
         if nbytes > limit:
             raise LimitError(
                 f"{nbytes:,} bytes are needed at once, but {self.name} allows {limit:,}. Use smaller inputs."
@@ -189,6 +195,18 @@ class OpenCLDevice(Device):
         if array.size:
             self.transfers.download(memory, array.reshape(-1).view(np.uint8))
         self.synchronize()
+
+    def read(self, parts: Sequence[DeviceTensor], shape: tuple[int, ...]) -> np.ndarray:
+        """The device writes a large array in place, if there is pinned memory to spare for it."""
+        self.check_process()
+        size = parts[0].nbytes
+        pinned = None if self.shares_memory else self.transfers.pinned.result(len(parts) * size)
+        if pinned is None:
+            return super().read(parts, shape)
+        for n, part in enumerate(parts):
+            cl.enqueue_copy(self.queue, pinned[n * size : (n + 1) * size], part.memory)
+        self.synchronize()
+        return pinned.view(parts[0].dtype).reshape(shape)
 
     def dispatched(self, event: cl.Event, faulted: Callable[[], bool], keep: Any) -> None:
         """Note work that nobody waits for yet."""

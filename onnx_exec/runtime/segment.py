@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from onnx_exec.compiler.halves import halve
 from onnx_exec.compiler.schedule import schedule
 from onnx_exec.compiler.segments import Trace, Tracer
 from onnx_exec.compiler.signature import Signature
@@ -14,11 +16,14 @@ from onnx_exec.interpreter.walk import Environment
 from onnx_exec.ir import sizes
 from onnx_exec.ir.graph import Value
 from onnx_exec.ir.tensor import Tensor
+from onnx_exec.kernels.opencl.generate import generate
 from onnx_exec.options import Options
+from onnx_exec.runtime import halved_plan
 from onnx_exec.runtime.buffer_plan import BufferPlan
 from onnx_exec.runtime.gpu_plan import GpuPlan
 from onnx_exec.runtime.plan import Binding, Plan
 from onnx_exec.runtime.shared_plan import SharedPlan
+from onnx_exec.runtime.tuning import Tuner
 from onnx_exec.runtime.workspace import Workspace
 
 MAX_VARIANTS = 16
@@ -81,12 +86,8 @@ class Segment:
         computed, symbols = trace.computed(), trace.signature.symbols
         if computed and self.options.small_work_on_host and trace.is_small():
             return Variant(trace.end, trace.signature, "it is too small to be worth a launch")
-        plan, device = None, self.workspace.device
         filled = [x for x in computed if not sizes.same(x.size, 0)]
-        if filled:
-            compiled = schedule(list(trace.inputs.values()), filled, symbols, device.target, self.options)
-            kind = SharedPlan if device.shares_memory else BufferPlan if device.target.is_cpu else GpuPlan
-            plan = kind(compiled, [x.shape for x in filled], self.workspace)
+        plan = self._plan(list(trace.inputs.values()), filled, symbols) if filled else None
         outputs = {id(x): n for n, x in enumerate(filled)}
         inputs = {id(x): value for value, x in trace.inputs.items()}
 
@@ -105,6 +106,22 @@ class Segment:
 
         results = tuple((value, getter(x)) for value, x in trace.results.items())
         return Variant(trace.end, trace.signature, None, plan, tuple(trace.inputs), results)
+
+    def _plan(self, inputs: list[Tensor], outputs: list[Tensor], symbols: list[sizes.Symbol]) -> Any:
+        device, options = self.workspace.device, self.options
+
+        def compiled(inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+            tunes = options.tune and not device.target.is_cpu
+            choose = Tuner(device, symbols).generate if tunes else generate
+            steps = schedule(inputs, outputs, symbols, device.target, options, choose)
+            kind = SharedPlan if device.shares_memory else BufferPlan if device.target.is_cpu else GpuPlan
+            return kind(steps, [x.shape for x in outputs], self.workspace)
+
+        if not (device.target.is_cpu or symbols):
+            large = sum(x.size * x.dtype.itemsize for x in inputs) >= halved_plan.LEAST_BYTES
+            if half := large and halve(inputs, outputs):
+                return halved_plan.HalvedPlan(partial(compiled, inputs, outputs), partial(compiled, *half))
+        return compiled(inputs, outputs)
 
 
 def _sizes_getter(x: Tensor, symbols: list[sizes.Symbol]) -> Getter:

@@ -24,7 +24,8 @@ HELPERS = {
     # A minimax fit, which is good to 2.6e-5.
     "gelu": """INLINE float quick_gelu(const float x) {
     const float square = fmin(x * x, 49.0f), middle = 0.5f * x;
-    return middle * quick_tanh(x * ((-3.5151682e-4f * square + 3.7005646e-2f) * square + 0.79750788f)) + middle;
+    const float slope = (-3.5151682e-4f * square + 3.7005646e-2f) * square + 0.79750788f;
+    return middle * quick_tanh(x * slope) + middle;
 }""",
     "swish": """INLINE float quick_swish(const float x) {
     const float middle = 0.5f * x;

@@ -20,7 +20,8 @@ from onnx_exec.kernels.opencl.gpu.fragments import WARPS, Fragments, Warps
 from onnx_exec.kernels.opencl.gpu.matrices import output_spots
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, WAIT, GpuPrinter, Spot, lane, vector
 from onnx_exec.kernels.opencl.gpu.softmax import Softmax, local_bytes
-from onnx_exec.kernels.opencl.gpu.tiling import CHUNK, chained_local_bytes
+from onnx_exec.kernels.opencl.gpu.tiles import CHUNK
+from onnx_exec.kernels.opencl.gpu.tiling import chained_local_bytes
 from onnx_exec.kernels.opencl.loops import materialise
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product
 from onnx_exec.kernels.opencl.target import Target

@@ -17,16 +17,18 @@ from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.expr import Guarded, Load, Store
 from onnx_exec.kernels.opencl.gpu import stencil
 from onnx_exec.kernels.opencl.gpu.direct import Panels, multiply, read_row
+from onnx_exec.kernels.opencl.gpu.epilogues import without_bias
 from onnx_exec.kernels.opencl.gpu.fragments import WARPS, Fragments, Warps
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices, output_spots
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, WAIT, GpuPrinter, Spot
 from onnx_exec.kernels.opencl.gpu.stencil import Patch
-from onnx_exec.kernels.opencl.gpu.tiling import CHUNK, chained_local_bytes
+from onnx_exec.kernels.opencl.gpu.tiles import CHUNK
+from onnx_exec.kernels.opencl.gpu.tiling import chained_local_bytes
 from onnx_exec.kernels.opencl.steps import Kernel, Product, Stencil
 from onnx_exec.kernels.opencl.target import Target
 
 # A warp keeps all its weights in registers. A large convolution is faster by itself beyond the second depth.
-MAX_DEPTH, LARGE_DEPTH = 192, 64
+MAX_DEPTH, LARGE_DEPTH = 224, 64
 
 
 class Band(NamedTuple):
@@ -55,7 +57,9 @@ def _shape(step: Stencil, product: Product) -> _Shape:
 
 def absorb(step: Stencil, product: Product, target: Target) -> Stencil | None:
     """The stencil with `product` as its producer, if the template suits them."""
-    if not ("mma" in target.features and stencil.applies(step) and step.reads_just(product)):
+    if product.producer or not (
+        "mma" in target.features and stencil.applies(step) and step.reads_just(product)
+    ):
         return None
     sides = [*step.spatial, *product.rows[1:], *product.depth, step.channel]
     fixed = all(isinstance(axis.extent, int) and axis.extent for axis in sides)
@@ -146,7 +150,8 @@ class _Band:
         code, band, warps, matrices = self.code, self.band, self.band.warps, Matrices(self.product)
         step, dtype, pixels = matrices.step, self.held.dtype, math.prod(band.inputs)
         chunks, pixel = int(ceil_div(matrices.depth, CHUNK)), Axis("pixel", pixels)
-        store = Store(self.held, pixel.index * warps.width + step.column.index - self.left, step.store.value)
+        store, bias = without_bias(step.store, step.total, step.column)
+        store = Store(self.held, pixel.index * warps.width + step.column.index - self.left, store.value)
 
         def locate(row: Size) -> tuple[dict[Symbol, Size], list[str]]:
             index, tests = code.clamp("pixel", first + row, pixels)
@@ -162,7 +167,7 @@ class _Band:
         code.line(f"uint4 weights[{chunks * warps.n}];")
         for n in range(chunks):
             panels.load(sums, self.at[self.panel], n, n)
-        code.preload(store, sums.spots(), weights=True)
+        code.preload(step.store, sums.spots(), weights=True)
         if band.resident == 1 or self._turns() == 1:
             self._outputs(0).preload()
         code.line(WAIT)
@@ -173,7 +178,7 @@ class _Band:
                 [read_row(code, matrices, row, n * CHUNK + sums.quad * 8, dtype) for row in rows]
                 for n in range(chunks)
             ]
-            code.line(f"UNROLL for (int n = 0; n < {sums.count}; n++) sums[n] = 0;")
+            sums.start_at(bias)
             for n, words in enumerate(operands):
                 multiply(code, dtype, "sums", words, [f"weights[{n * warps.n + j}]" for j in range(warps.n)])
             sums.finish(step.total, store)

@@ -11,10 +11,11 @@ import numpy as np
 
 from onnx_exec.ir.indexing import count
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
+from onnx_exec.kernels.opencl.gpu import norms
 from onnx_exec.kernels.opencl.gpu.fragments import BATCH, Fragments, Warps
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.gpu.printer import NARROW, WAIT, GpuPrinter
-from onnx_exec.kernels.opencl.gpu.tiling import CHUNK, Direct
+from onnx_exec.kernels.opencl.gpu.tiles import CHUNK, Direct
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
 
@@ -25,7 +26,7 @@ def multiply(
     """Add a chunk's products to the sums. The operands are each lane's uint4, eight rows or columns apart."""
     for first, second in ("xy", "zw"):
         a = [
-            f"(uint4)({top}.{first}, {bottom}.{first}, {top}.{second}, {bottom}.{second})"
+            f"fragment({top}.{first}, {bottom}.{first}, {top}.{second}, {bottom}.{second})"
             for top, bottom in zip(rows[::2], rows[1::2])
         ]
         multiply_fragments(code, dtype, sums, a, [f"{column}.{first}{second}" for column in columns])
@@ -89,7 +90,9 @@ def generate(matrices: Matrices, dtype: np.dtype, tiling: Direct, target: Target
         rows = [code.locate("row", top + row, step.rows)[0] for row in sums.rows()]
         early = sums.spots()[: BATCH if tiling.small else 0]
         code.preload(step.store, early, weights=True)
-        if panels.buffer.contents is not None:
+        if step.producer:
+            matrices.step = norms.compute(code, step, tiling, top, at[panel])
+        elif panels.buffer.contents is not None:
             code.line(WAIT)
         code.preload(step.store, early, weights=False)
         with code.loop("round", rounds, unroll=1) as turn:
@@ -103,7 +106,8 @@ def generate(matrices: Matrices, dtype: np.dtype, tiling: Direct, target: Target
                     with code.when([(turn + 1, rounds)]):
                         panels.load(sums, at[panel], chunk(turn + 1, n), n)
         sums.finish(step.total, step.store)
-    label = matrices.label(f"direct {warps.height}x{warps.width}/{warps.depth}")
-    return matrices.kernels(
-        code, code.finished(label, count(grid), warps.partial_bytes, tiling.resident, tiling.small)
+    label = matrices.label(f"direct {warps.height}x{warps.width}/{warps.depth}") + " after a norm" * bool(
+        step.producer
     )
+    memory = norms.local_bytes(tiling, int(matrices.depth)) if step.producer else warps.partial_bytes
+    return matrices.kernels(code, code.finished(label, count(grid), memory, tiling.resident, tiling.small))

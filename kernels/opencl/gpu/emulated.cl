@@ -33,6 +33,20 @@ INLINE uint pack_bf16(const float low, const float high) {
 #define quick_at_most(x, bound) (x > bound ? bound : x)
 #define quick_inverse(x) (1 / (x))
 
+#define DEFINE_PAIRWISE(function, bound, type) \
+    INLINE uint function##_##type(const uint pair, const uint bounds) { \
+        const float2 x = unpack_##type(pair), limit = unpack_##type(bounds), result = bound(x, limit); \
+        return pack_##type(result.x, result.y); \
+    }
+#define DEFINE_NARROW(type) \
+    DEFINE_PAIRWISE(max, quick_at_least, type) \
+    DEFINE_PAIRWISE(min, quick_at_most, type) \
+    INLINE uint rectify_##type(const float low, const float high) { \
+        return max_##type(pack_##type(low, high), 0); \
+    }
+DEFINE_NARROW(f16)
+DEFINE_NARROW(bf16)
+
 #define SHUFFLE(to, from, count, mask) { \
     for (int i_ = 0; i_ < count; i_++) SLOT(LANE)[i_] = as_uint(from[i_]); \
     MEET; \
@@ -51,6 +65,8 @@ INLINE uint pack_bf16(const float low, const float high) {
 // Sum i of a fragment is in this row and column. Word w of lane l holds the depths 8 w + 2 (l % 4) and the next.
 #define ROW(i) (LANE / 4 + (i) / 2 % 2 * 8)
 #define COLUMN(i) (LANE % 4 * 2 + (i) % 2)
+
+#define fragment(x, y, z, w) (uint4)(x, y, z, w)
 
 #define MMA(type, sums, a, b, M, N) { \
     for (int m_ = 0; m_ < M; m_++) vstore4(a[m_], m_, SLOT(LANE)); \
@@ -76,7 +92,6 @@ INLINE uint pack_bf16(const float low, const float high) {
 #define AWAIT_COPIES(left)
 #define PREFETCH(pointer)
 #define RESIDENT(groups)
-#define PUBLISH_COPIES
 #define BEGIN_PRODUCTS
 #define COMMIT_PRODUCTS
 #define AWAIT_PRODUCTS(left)
@@ -86,6 +101,7 @@ INLINE uint pack_bf16(const float low, const float high) {
 #define OTHERWISE(condition) MEET; if (condition)
 #define COPY_BLOCK(to, from, bytes, signal) copy_vectors((local uint4 *)(to), (global const uint4 *)(from), bytes / 16)
 #define SET_UP_SIGNALS(signals, count, arrivals)
+#define PUBLISH_SIGNALS
 #define SIGNAL(signal)
 #define SIGNAL_AFTER_COPIES(signal)
 #define AWAIT_SIGNAL(signal, time)
@@ -97,15 +113,15 @@ INLINE void copy_vectors(local uint4 *to, global const uint4 *from, const int co
     for (int n = 0; n < count; n++) to[n] = from[n];
 }
 
-// A description is a start, the bytes between blocks along the depth and across it, and between their lines.
 #define DESCRIBE(pointer) ((pointer) - shared) / 16
-#define ROWS_AT(description) (int4)((description) * 16, 16, 1024, 128)
-#define BLOCKS_AT(description, along, across) (int4)((description) * 16, along, across, 16)
+#define BLOCKS_AT(description, along, across) (int4)((description) * 16, 0, along, across)
+#define LINES_AT(description, line, next) (int4)((description) * 16, line, next, 0)
 
 INLINE local char *element_at(local char *shared, const int4 layout, const int n, const int k, const int transposed) {
-    const int line = (transposed ? k : n) % 8, place = (transposed ? n : k) % 8;
-    const int at = layout.x + k / 8 * layout.y + n / 8 * layout.z + line * layout.w + 2 * place;
-    return shared + (layout.w == 128 ? at ^ (at >> 7 & 7) << 4 : at);
+    const int line = layout.y;
+    if (!line) return shared + layout.x + k / 8 * layout.z + n / 8 * layout.w + n % 8 * 16 + k % 8 * 2;
+    const int at = layout.x + (transposed ? k * line + 2 * n % line + 2 * n / line * layout.z : n * line + 2 * k);
+    return shared + (at ^ (at >> 7) % (line / 16) << 4);
 }
 
 #define ELEMENT(type, layout, n, k, transposed) \

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnx_exec.ir.sizes import Size
-from onnx_exec.kernels.opencl.expr import Slot, Store
+from onnx_exec.kernels.opencl.expr import Expr, Slot, Store
 from onnx_exec.kernels.opencl.gpu.matrices import Layout
-from onnx_exec.kernels.opencl.gpu.printer import BARRIER, GpuPrinter, Spot, vector
+from onnx_exec.kernels.opencl.gpu.printer import BARRIER, GpuPrinter, Spot, lane, vector
 from onnx_exec.kernels.opencl.printer import Printed
 
 WARPS = 8
@@ -113,6 +113,14 @@ class Fragments:
             for row, column, width, tests in self._gathered()
             for spot in self._place(row, column, width)
         ]
+
+    def start_at(self, bias: Expr | None) -> None:
+        """Give each sum this value, or else zero. The warps must not share the depth."""
+        sums = (name for *_, held in self._held() for name in held)
+        for spot in self.spots():
+            with self.code.visit(spot):
+                value = self.code.value(bias) if bias else Printed("0")
+            self.code.line(" ".join(f"{next(sums)} = {lane(value, n)};" for n in range(spot.width)))
 
     def finish(self, total: Slot, store: Store) -> None:
         sums = self._add_shares() if self.warps.depth > 1 else [s for *_, held in self._held() for s in held]

@@ -12,6 +12,7 @@ from onnx_exec.kernels.opencl.gpu import (
     direct,
     grouped_attention,
     loops,
+    norms,
     piped,
     portable,
     staged,
@@ -20,6 +21,7 @@ from onnx_exec.kernels.opencl.gpu import (
     tiling,
 )
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
+from onnx_exec.kernels.opencl.gpu.tiles import Direct, Piped, Portable, Shape
 from onnx_exec.kernels.opencl.steps import Attention, Kernel, Loop, Product, Stencil, Step
 from onnx_exec.kernels.opencl.target import Target
 
@@ -73,8 +75,10 @@ def _product_tilings(step: Product, target: Target) -> Sequence[Any]:
     matrices = Matrices(step)
     if step.narrow is not None and "mma" in target.features:
         copies = stages.can_copy(matrices, step.narrow, target)
-        return tiling.tensor_tilings(tiling.Shape.of(matrices, 8, copies, target), target)
-    shape = tiling.Shape.of(matrices, 4, False, target)
+        return (norms.tilings if step.producer else tiling.tensor_tilings)(
+            Shape.of(matrices, 8, copies, target), target
+        )
+    shape = Shape.of(matrices, 4, False, target)
     # A plain reduction wastes less on a single row or very few columns.
     return [] if shape.rows == 1 or shape.columns < 4 else tiling.portable_tilings(shape, target)
 
@@ -82,11 +86,11 @@ def _product_tilings(step: Product, target: Target) -> Sequence[Any]:
 def _product(step: Product, chosen: Any, target: Target) -> list[Kernel]:
     matrices, dtype = Matrices(step), step.narrow
     matrices.split(chosen.parts)
-    if isinstance(chosen, tiling.Portable):
+    if isinstance(chosen, Portable):
         return portable.generate(matrices, chosen, target)
     assert dtype is not None
-    if isinstance(chosen, tiling.Direct):
+    if isinstance(chosen, Direct):
         return direct.generate(matrices, dtype, chosen, target)
     if not stages.can_copy(matrices, dtype, target):
         matrices.store_rows(dtype)
-    return (piped if isinstance(chosen, tiling.Piped) else staged).generate(matrices, dtype, chosen, target)
+    return (piped if isinstance(chosen, Piped) else staged).generate(matrices, dtype, chosen, target)

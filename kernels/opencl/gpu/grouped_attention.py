@@ -1,6 +1,6 @@
 """Attention on Hopper's wgmma. A tile is one head, and 64 queries for each warpgroup.
 
-Queries, keys and values are copied to local memory as they are, in 8x8 blocks.
+Queries, keys and values are copied to local memory as they are, in swizzled lines.
 """
 
 from dataclasses import replace
@@ -34,6 +34,31 @@ def _padded(axis: Axis) -> int:
     return int(ceil_div(axis.extent, 32)) * 32
 
 
+class _Lines(NamedTuple):
+    """An operand in local memory: `rows` lines of its first columns, then as many of the next ones."""
+
+    element: Expr
+    down: Axis
+    across: Axis
+    start: int
+    rows: int
+
+    @property
+    def line(self) -> int:
+        """In bytes."""
+        return 64 if _padded(self.across) % 64 else 128
+
+    @property
+    def end(self) -> int:
+        return self.start + 2 * self.rows * _padded(self.across)
+
+    def offset(self, row: Size, column: int) -> Size:
+        return (2 * column // self.line * self.rows + row) * self.line + 2 * column % self.line
+
+    def described(self, name: str, row: int, column: int) -> str:
+        return f"LINES_AT({name} + {self.offset(row, column) // 16}, {self.line}, {self.rows * self.line})"
+
+
 def _is_unrolled(step: Attention) -> bool:
     return isinstance(step.key.extent, int) and step.key.extent <= UNROLLED_KEYS
 
@@ -42,9 +67,10 @@ def _held_keys(step: Attention, keys: int) -> int:
     return int(ceil_div(step.key.extent, 16)) * 16 if _is_unrolled(step) else RING * keys
 
 
-def _local_bytes(step: Attention, groups: int, keys: int) -> int:
-    depth, columns = _padded(step.depth), _padded(step.column)
-    return 2 * (groups * warpgroups.ROWS * depth + _held_keys(step, keys) * (depth + columns))
+def _operands(step: Attention, groups: int, keys: int) -> tuple[_Lines, _Lines, _Lines]:
+    q = _Lines(step.q, step.query, step.depth, 0, groups * warpgroups.ROWS)
+    k = _Lines(step.k, step.key, step.depth, q.end, _held_keys(step, keys))
+    return q, k, _Lines(step.v, step.key, step.column, k.end, k.rows)
 
 
 def tilings(step: Attention, dtype: np.dtype, target: Target) -> list[Tiling]:
@@ -56,10 +82,10 @@ def tilings(step: Attention, dtype: np.dtype, target: Target) -> list[Tiling]:
                 return []
     total = estimate(step.key.extent)
     for groups in (2, 1) if estimate(step.query.extent) > warpgroups.ROWS else (1,):
-        for most in (64, 128, 32):
+        for most in (128, 64) if _padded(step.column) > 32 else (64, 128):
             keys = 16 * ceil_div(total, 16 * ceil_div(total, most))
             registers = (keys + _padded(step.column)) // 2 + 36
-            by_memory = (target.local_bytes + 1024) // (_local_bytes(step, groups, keys) + 1024)
+            by_memory = (target.local_bytes + 1024) // (_operands(step, groups, keys)[-1].end + 1024)
             if resident := min(512 // (groups * registers), by_memory):
                 found.append(Tiling(groups, keys, resident))
     return list(dict.fromkeys(found))
@@ -76,13 +102,11 @@ class _Attention:
         self.code = code = GpuPrinter(
             replace(target, threads=tiling.warpgroups * warpgroups.THREADS), step.store
         )
-        self.depth, self.columns = _padded(step.depth), _padded(step.column)
-        self.warps = Warps(4 * tiling.warpgroups, 1, 1, 1, self.columns // 8)
+        self.q, self.k, self.v = _operands(step, tiling.warpgroups, tiling.keys)
+        self.warps = Warps(4 * tiling.warpgroups, 1, 1, 1, _padded(step.column) // 8)
         self.grid = [*step.batch, Axis("block", ceil_div(step.query.extent, self.warps.height))]
         self.at = code.decode_tile(self.grid)
         self.top = self.at[self.grid[-1]] * self.warps.height
-        self.keys_at = 2 * self.warps.height * self.depth
-        self.values_at = self.keys_at + 2 * _held_keys(step, tiling.keys) * self.depth
         self.sums = Fragments(
             code, self.warps, lambda row, n, width: output_spots(code, *self._row(row), step.column, n, width)
         )
@@ -96,7 +120,7 @@ class _Attention:
         code, step, tiling = self.code, self.step, self.tiling
         code.line(WAIT)
         with code.bind(self.at):
-            self._copy(step.q, step.query, step.depth, self.top, self.warps.height, 0)
+            self._copy(self.q, self.top, self.q.rows, 0)
             if _is_unrolled(step):
                 self._unrolled()
             else:
@@ -105,18 +129,17 @@ class _Attention:
         self._gather_columns()
         self.sums.finish(step.total, step.store)
         label = f"attention {step.label}, grouped {self.warps.height}x{tiling.keys}"
-        memory = _local_bytes(step, tiling.warpgroups, tiling.keys)
-        return code.finished(label, count(self.grid), memory, tiling.resident)
+        return code.finished(label, count(self.grid), self.v.end, tiling.resident)
 
     def _unrolled(self) -> None:
-        total, keys = _held_keys(self.step, self.tiling.keys), self.tiling.keys
+        total, keys = self.k.rows, self.tiling.keys
         blocks = [(first, min(keys, total - first)) for first in range(0, total, keys)]
         for first, length in blocks:
             self._copy_block(first, length, first)
             self.code.line("COMMIT_COPIES;")
         for n, (first, length) in enumerate(blocks):
             with self.code.block():
-                self.code.line(f"AWAIT_COPIES({len(blocks) - 1 - n}); PUBLISH_COPIES; {BARRIER}")
+                self.code.line(f"AWAIT_COPIES({len(blocks) - 1 - n}); {BARRIER}")
                 self._take_block(first, length, first)
 
     def _ring(self) -> None:
@@ -131,47 +154,46 @@ class _Attention:
         for turn in range(RING - 1):
             copy(turn)
         with code.loop("turn", turns, unroll=1) as now:
-            code.line(f"AWAIT_COPIES({RING - 2}); PUBLISH_COPIES; {BARRIER}")
+            code.line(f"AWAIT_COPIES({RING - 2}); {BARRIER}")
             copy(now + RING - 1)
             self._take_block(now * keys, keys, now % RING * keys)
 
     def _copy_block(self, first: Size, keys: int, slot: Size) -> None:
-        step = self.step
-        self._copy(step.k, step.key, step.depth, first, keys, self.keys_at + 2 * slot * self.depth)
-        self._copy(step.v, step.key, step.column, first, keys, self.values_at + 2 * slot * self.columns)
+        self._copy(self.k, first, keys, slot)
+        self._copy(self.v, first, keys, slot)
 
-    def _copy(self, x: Expr, down: Axis, across: Axis, first: Size, rows: int, start: Size) -> None:
-        """Eight neighbouring work-items fill an 8x8 block. What lies outside the operand becomes zeros."""
-        code, pieces = self.code, _padded(across) // 8
-        for done in range(0, rows * pieces, code.target.threads):
-            item = done + code.thread
-            with code.when([(item, rows * pieces)]):
-                row, exists = code.clamp("row", first + item // (8 * pieces) * 8 + item % 8, down.extent)
-                column, inside = code.clamp("at", item // 8 % pieces * 8, across.extent, 8)
-                with code.visit(Spot({down: row}, across, column, 8)):
-                    code.copy(start + code.thread * 16, done * 16, x, self.dtype, [*exists, *inside])
+    def _copy(self, x: _Lines, first: Size, rows: int, slot: Size) -> None:
+        """Start to copy some rows to the lines from `slot` on. What the operand lacks becomes zeros."""
+        code, pieces = self.code, x.line // 16
+        line, piece = code.thread // pieces, code.thread % pieces
+        swizzled = code.integer(
+            "piece", f"{code.text(piece)} ^ {code.text(code.thread // 8 % pieces)}", pieces
+        )
+        to = x.start + x.offset(slot + line, 0) + swizzled * 16
+        for done in range(0, rows, code.target.threads // pieces):
+            with code.when([(done + line, rows)]):
+                row, exists = code.clamp("row", first + done + line, x.down.extent)
+                for left in range(0, _padded(x.across), 8 * pieces):
+                    column, inside = code.clamp("at", left + 8 * piece, x.across.extent, 8)
+                    with code.visit(Spot({x.down: row}, x.across, column, 8)):
+                        code.copy(to, int(x.offset(done, left)), x.element, self.dtype, [*exists, *inside])
 
     def _take_block(self, first: Size, keys: int, slot: Size) -> None:
-        code, depth, columns = self.code, self.depth, self.columns
-        starts = {
-            "queries": code.thread // warpgroups.THREADS * warpgroups.ROWS * 2 * depth,
-            "keys": self.keys_at + 2 * slot * depth,
-            "values": self.values_at + 2 * slot * columns,
-        }
-        for name, start in starts.items():
-            code.line(f"const uint {name} = DESCRIBE(shared + ({code.text(start)}));")
+        code, own = self.code, self.code.thread // warpgroups.THREADS * warpgroups.ROWS
+        for name, x, row in (("queries", self.q, own), ("keys", self.k, slot), ("values", self.v, slot)):
+            code.line(f"const uint {name} = DESCRIBE(shared + ({code.text(x.start + x.offset(row, 0))}));")
         code.line(f"float scores[{keys // 2}];")
         code.line("BEGIN_PRODUCTS;")
         for k in range(0, int(self.step.depth.extent), warpgroups.DEPTH):
-            a, b = (f"BLOCKS_AT({name} + {k}, 128, {16 * depth})" for name in ("queries", "keys"))
+            a, b = self.q.described("queries", 0, k), self.k.described("keys", 0, k)
             warpgroups.multiply(code, self.dtype, keys, "scores", a, b, adds=k > 0)
         code.line(f"COMMIT_PRODUCTS; AWAIT_PRODUCTS(0); PIN(scores, {keys // 2});")
         self.softmax.take(first, keys)
         weights = [self.softmax.weights(n, self.dtype).text for n in range(keys // warpgroups.DEPTH)]
         code.line(f"PIN(sums, {self.sums.count}); BEGIN_PRODUCTS;")
         for n, a in enumerate(weights):
-            b = f"BLOCKS_AT(values + {2 * n * columns}, {16 * columns}, 128)"
-            warpgroups.multiply(code, self.dtype, columns, "sums", a, b, held=True)
+            b = self.v.described("values", n * warpgroups.DEPTH, 0)
+            warpgroups.multiply(code, self.dtype, self.warps.width, "sums", a, b, held=True)
         code.line(f"COMMIT_PRODUCTS; AWAIT_PRODUCTS(0); PIN(sums, {self.sums.count});")
 
     def _gather_columns(self) -> None:

@@ -17,6 +17,7 @@ from onnx_exec.kernels.opencl.target import Target
 WARP = 32
 # The most vectors that a work-item has in flight.
 UNROLL = 8
+LATE, RESIDENT = 1, 0
 
 
 def generate(step: Loop, target: Target) -> list[Kernel]:
@@ -24,7 +25,7 @@ def generate(step: Loop, target: Target) -> list[Kernel]:
 
 
 def _template(step: Loop, reductions: list[Reduce], target: Target) -> Kernel:
-    return _Rows(step, reductions, target).kernel() if reductions else _elementwise(step, target)
+    return Rows(step, GpuPrinter(target, step.store)).kernel() if reductions else _elementwise(step, target)
 
 
 def _elementwise(step: Loop, target: Target) -> Kernel:
@@ -58,28 +59,36 @@ def _elementwise(step: Loop, target: Target) -> Kernel:
     return code.finished(f"elementwise {extents(step.axes)}", tile.extent)
 
 
-class _Rows:
+class Rows:
     """A team of work-items makes one pass per reduction, and one over the axes they are broadcast along.
 
     Vectors lie either along the reductions, with a team's members side by side, or across the rows,
     with the teams side by side. Short passes are unrolled, so that they share their loads.
     """
 
-    def __init__(self, step: Loop, reductions: list[Reduce], target: Target) -> None:
-        self.step, self.reductions, self.target = step, reductions, target
-        self.code, first = GpuPrinter(target, step.store), reductions[0]
+    def __init__(self, step: Loop, code: GpuPrinter, team: int = 0) -> None:
+        """A `team` of a given size lies along the reductions."""
+        reductions, target = [x for x in expr.walk(step.store) if isinstance(x, Reduce)], code.target
+        self.step, self.reductions, self.code, self.target, first = (
+            step,
+            reductions,
+            code,
+            target,
+            reductions[0],
+        )
         self.rows = [axis for axis in step.axes if any(axis in x.axes for x in reductions)]
         self.rest = [axis for axis in step.axes if axis not in self.rows] or [Axis("i", 1)]
         self.widest = widest_access(step.store, target)
-        self.axis = best_axis(first, [*self.rows, first.over[-1]], target)
+        self.axis = first.over[-1] if team else best_axis(first, [*self.rows, first.over[-1]], target)
         self.across = self.axis in self.rows
         self.width = dividing_width(self.axis, self.widest) if self.across else 1
         self.items = count(self.rows) // self.width
-        self.team = self._team_size(estimate(self.items), estimate(self._pieces(first.over)))
+        self.team = team or self._team_size(estimate(self.items), estimate(self._pieces(first.over)))
         self.teams = target.threads // self.team
         thread = self.code.thread
         self.member = thread // self.teams if self.across else thread % self.team
         self.local_bytes = 0
+        self._is_large = estimate(self.items) > 2 * target.units * self.teams
 
     def _pass_width(self, axes: Sequence[Axis]) -> int:
         return 1 if self.across else dividing_width(axes[-1], self.widest)
@@ -103,12 +112,21 @@ class _Rows:
         return team
 
     def kernel(self) -> Kernel:
-        code, store = self.code, self.step.store
         tile = Axis("tile", ceil_div(self.items, self.teams))
+        for tests in self.results(tile.index * self.teams):
+            self.code.store_if(tests, self.step.store)
+        label = f"reduce {extents(self.rows)} over {extents(self.reductions[0].over)}"
+        return self.code.finished(
+            label, tile.extent, self.local_bytes, RESIDENT * self._is_large * (not self.across)
+        )
+
+    def results(self, first: Size) -> Iterator[list[str]]:
+        """Reduce the items from `first` on. Then yield at each vector to store, the tests that it exists."""
+        code, store = self.code, self.step.store
         team = code.thread % self.teams if self.across else code.thread // self.team
-        row = code.spot("item", tile.index * self.teams + team, self.rows, self.axis, self.width)
+        row = code.spot("item", first + team, self.rows, self.axis, self.width)
         with code.visit(row):
-            if self._is_short(self.rest):
+            if self._is_short(self.rest) and not (self._is_large and LATE):
                 code.preload(store, self._spots(self.rest), weights=True)
             code.line(WAIT)
             for reduction in self.reductions:
@@ -116,9 +134,7 @@ class _Rows:
                 code.define(reduction, self._reduce(reduction))
             code.hoist(store, set(self.rows))
             for tests in self._cover(self.rest, store):
-                code.store_if([*row.tests, *tests], store)
-        label = f"reduce {extents(self.rows)} over {extents(self.reductions[0].over)}"
-        return code.finished(label, tile.extent, self.local_bytes)
+                yield [*row.tests, *tests]
 
     def _is_short(self, axes: Sequence[Axis]) -> bool:
         pieces = self._pieces(axes)

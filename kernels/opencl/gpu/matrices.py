@@ -73,6 +73,16 @@ class Matrices:
         elements = estimate(count(self.step.batch) * self.rows * self.depth)
         return max(round(elements / max(estimate(load.buffer.size), 1)), 1) if load else 1
 
+    @property
+    def epilogue_reads(self) -> int:
+        """The halves that the epilogue reads for each result, weights aside."""
+        loads = (x for x in expr.walk(self.step.store) if isinstance(x, Load) and x.buffer.contents is None)
+        return sum(x.buffer.dtype.itemsize for x in loads if self.step.column in x.axes) // 2
+
+    @property
+    def epilogue_calls(self) -> int:
+        return sum(isinstance(x, expr.Call) for x in expr.walk(self.step.store))
+
     def store_rows(self, dtype: np.dtype) -> None:
         """Compute `a` in a step of its own."""
         step = self.step

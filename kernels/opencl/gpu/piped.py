@@ -15,11 +15,9 @@ from onnx_exec.kernels.opencl.gpu import warpgroups
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, GpuPrinter
 from onnx_exec.kernels.opencl.gpu.stages import ROW_BYTES, Stages
-from onnx_exec.kernels.opencl.gpu.tiling import Piped
+from onnx_exec.kernels.opencl.gpu.tiles import Piped
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
-
-FENCE = True
 
 
 def generate(matrices: Matrices, dtype: np.dtype, tiling: Piped, target: Target) -> list[Kernel]:
@@ -48,7 +46,7 @@ class _Piped:
         with code.block(f"if ({code.text(code.thread)} == 0)"):
             code.line(f"SET_UP_SIGNALS(full, {tiling.stages}, {warpgroups.THREADS + 1});")
             code.line(f"SET_UP_SIGNALS(spent, {tiling.stages + tiling.teams}, {warps.rows});")
-        code.line(f"PUBLISH_COPIES; {BARRIER}")
+        code.line(f"PUBLISH_SIGNALS; {BARRIER}")
         workers = code.target.threads // warpgroups.THREADS - 1
         worker = code.integer(
             "worker", f"uniform({code.text(code.thread // warpgroups.THREADS)})", workers + 1
@@ -111,21 +109,23 @@ class _Piped:
 
     def _multiply(self, worker: Size) -> None:
         code, tiling, warps, step = self.code, self.tiling, self.warps, self.matrices.step
-        team, member = worker // (warps.rows // 4), worker % (warps.rows // 4)
+        team, member = worker // tiling.members, worker % tiling.members
         first = self.tile + team * tiling.groups
         with code.loop("item", self.tiles, first, tiling.teams * tiling.groups, unroll=1) as item:
             place = self.stages.place(code.in_direction(item, self.tiles))
             with code.bind(place.at):
                 sums = self.stages.sums(place)
                 leads = f"if ({code.text(sums.lane)} == 0)"
-                code.prefetch(step.store, sums.spots())
+                early = tiling.early_vectors // max(self.matrices.epilogue_reads, 1)
+                code.preload(step.store, sums.spots()[:early], weights=False)
+                code.prefetch(step.store, sums.spots()[early:])
                 if tiling.teams > 1:
                     calls = code.text((item // tiling.groups + tiling.teams - 1) // tiling.teams)
                     code.line(f"AWAIT_SIGNAL(called + {code.text(team)}, {calls} - 1);")
                 code.line(f"PIN(sums, {sums.count}); int last = -1;")
                 with code.loop("turn", self.turns, unroll=1) as turn:
                     slot, lap = self._slot(item, turn)
-                    code.line(f"AWAIT_SIGNAL(full + {code.text(slot)}, {lap});" + " PUBLISH_COPIES;" * FENCE)
+                    code.line(f"AWAIT_SIGNAL(full + {code.text(slot)}, {lap});")
                     row = slot * warps.height + member * warps.m * warpgroups.ROWS
                     self.stages.start_products(row * ROW_BYTES, self._weights_at(slot, turn))
                     code.line("AWAIT_PRODUCTS(1);")

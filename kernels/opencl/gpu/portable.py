@@ -10,7 +10,7 @@ from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl.gpu.fragments import store_sums
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, WAIT, GpuPrinter, vector
-from onnx_exec.kernels.opencl.gpu.tiling import Portable
+from onnx_exec.kernels.opencl.gpu.tiles import Portable
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
 

@@ -17,7 +17,7 @@ from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.expr import Call, Const, Expr, Guarded, Load, Reduce, Slot, Store
 from onnx_exec.kernels.opencl.functions import c_type, suffix
-from onnx_exec.kernels.opencl.gpu import approximate
+from onnx_exec.kernels.opencl.gpu import approximate, epilogues
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
@@ -78,11 +78,11 @@ class GpuPrinter(Printer):
         ahead, back = self.text(item), self.text(items - 1 - item)
         return self.integer("item", f"backwards ? {back} : {ahead}", items)
 
-    def local_buffer(self, name: str, dtype: np.dtype) -> Buffer:
-        """The group's local memory, as a buffer of narrow floats to access in aligned vectors."""
+    def local_buffer(self, name: str, dtype: np.dtype, start: int = 0) -> Buffer:
+        """Local memory from a byte on, as a buffer of narrow floats to access in aligned vectors."""
         buffer = Buffer(dtype, 0)
         self._cursors[buffer] = name
-        self.line(f"local ushort *{name} = (local ushort *)shared;")
+        self.line(f"local ushort *{name} = (local ushort *)(shared + {start});")
         return buffer
 
     def _space(self, buffer: Buffer) -> str:
@@ -142,9 +142,19 @@ class GpuPrinter(Printer):
                     self.line(f"PREFETCH({self.at(x.buffer, self.index(x.address))});")
 
     def store_if(self, tests: Sequence[str], store: Store) -> None:
-        self.value(store.value)
-        with self.block(f"if ({' && '.join(tests)})" if tests else ""):
-            self.store(store)
+        """Only the store itself is guarded."""
+        guard, dtype = f"if ({' && '.join(tests)})" if tests else "", store.buffer.dtype
+        start, step = self._lane_range(store.address)
+        if step != 1 or not self._is_packed(store.buffer, start, self.width):
+            self.value(store.value)
+            with self.block(guard):
+                self.store(store)
+            return
+        inner, bounds = epilogues.without_bounds(store.value, dtype)
+        value = self.value(inner)
+        words = self.pack([lane(value, n) for n in range(self.width)], dtype, bounds=bounds)
+        kind = f"{self._space(store.buffer)} uint{suffix(words.width)}"
+        self.line(f"{guard} *({kind} *)({self.at(store.buffer, start, True)}) = {words.text};".lstrip())
 
     def store_total(self, tests: Sequence[str], slot: Slot, total: Printed, store: Store) -> None:
         """Run an epilogue on a vector of totals."""
@@ -203,8 +213,18 @@ class GpuPrinter(Printer):
         value = self.value(x)
         return self.pack([lane(value, n) for n in range(self.width)], dtype, tests)
 
-    def pack(self, floats: Sequence[str], dtype: np.dtype, tests: Sequence[str] = ()) -> Printed:
-        words = [f"pack_{NARROW[dtype]}({low}, {high})" for low, high in zip(floats[::2], floats[1::2])]
+    def pack(
+        self,
+        floats: Sequence[str],
+        dtype: np.dtype,
+        tests: Sequence[str] = (),
+        bounds: Sequence[tuple[str, int]] = (),
+    ) -> Printed:
+        rectifies, narrow = ("max", 0) in bounds[:1], NARROW[dtype]
+        rounding = f"{'rectify' if rectifies else 'pack'}_{narrow}"
+        words = [f"{rounding}({low}, {high})" for low, high in zip(floats[::2], floats[1::2])]
+        for function, bits in bounds[rectifies:]:
+            words = [f"{function}_{narrow}({word}, {bits * 0x10001:#x}u)" for word in words]
         kind, text = f"uint{suffix(len(words))}", vector("uint", words)
         text = f"{' && '.join(tests)} ? {text} : ({kind})0" if tests else text
         return Printed(self.let(kind, text, "bits"), len(words))
@@ -221,14 +241,6 @@ class GpuPrinter(Printer):
         if self._is_packed(buffer, address, width):
             return self.unpack(self._words(buffer, self.at(buffer, address), width), buffer.dtype)
         return super().load(buffer, address, width)
-
-    def write(self, buffer: Buffer, address: Size, value: Printed) -> None:
-        if not self._is_packed(buffer, address, value.width):
-            return super().write(buffer, address, value)
-        whole = Printed(self.let(f"float{value.width}", value.text), value.width)
-        words = self.pack([lane(whole, n) for n in range(value.width)], buffer.dtype)
-        kind = f"{self._space(buffer)} uint{suffix(words.width)}"
-        self.line(f"*({kind} *)({self.at(buffer, address, True)}) = {words.text};")
 
     def _guarded(self, x: Guarded) -> Printed:
         load = x.args[0]

@@ -4,9 +4,9 @@ A kernel gets a launch of its own, or is `chained`: one launch of `run` then tak
 kernels. Its work-groups draw tickets from a counter, one for each tile. A tile reads its weights,
 and then waits until a number of tiles has finished, all of which have lower tickets than its own.
 A group works through its tickets in order, so the lowest unfinished tile can always go on, however
-few groups are resident. While it waits, it has the cache fetch a share of a later step's weights.
+few groups are resident.
 
-Every other launch of a single kernel takes its tiles `backwards`, and so starts on what the cache still holds.
+Every other launch of a single kernel takes its tiles `backwards`, to start on what is still in the cache.
 """
 
 import re
@@ -21,9 +21,7 @@ from onnx_exec.kernels.opencl.target import Target
 
 # A chain's words are the symbols' values, then a link for each kernel. A link starts with these
 # fields, and goes on with its operands: one more than a region's number, above a byte offset.
-LINK_FUNCTION, LINK_FIRST, LINK_END, LINK_NEEDED, LINK_AHEAD, LINK_SHARE, LINK_LENGTH, LINK_OPERANDS = range(
-    8
-)
+LINK_FUNCTION, LINK_FIRST, LINK_END, LINK_NEEDED, LINK_LENGTH, LINK_OPERANDS = range(6)
 REGION_SHIFT = 48
 # What `run` has room for, in local memory and among its arguments.
 CHAIN_WORDS, MAX_REGIONS = 2048, 64
@@ -35,15 +33,10 @@ _TURN = f"""typedef struct {{
     global int *counters;
     // The finished tiles that this one needs, those that the group knows of, and its next ticket.
     int needed, seen, next;
-    // Weights to prefetch.
-    global const char *ahead;
-    int bytes;
 }} Turn;
 
 // Returns 0, in a way that keeps the compiler from reading through a pointer any earlier.
 INLINE long await_inputs(Turn *turn) {{
-    for (int n = (get_local_size(0) - 1 - get_local_id(0)) * 128; n < turn->bytes; n += get_local_size(0) * 128)
-        PREFETCH(turn->ahead + n);
     if (get_local_id(0) == 0 && turn->seen < turn->needed)
         while (acquire(turn->counters + {COUNTER_INTS}) < turn->needed) {{}}
     turn->seen = turn->needed;
@@ -72,8 +65,6 @@ void run(global const long *chain, const int words, const int tickets, global in
         while (ticket >= (int)link[{LINK_END}]) link += (int)link[{LINK_LENGTH}];
         const int tile = ticket - (int)link[{LINK_FIRST}];
         turn.needed = link[{LINK_NEEDED}];
-        turn.bytes = link[{LINK_SHARE}];
-        turn.ahead = (global const char *)link[{LINK_AHEAD}] + tile * turn.bytes;
         switch ((int)link[{LINK_FUNCTION}]) {{{{
 {{cases}}
         }}}}

@@ -16,14 +16,25 @@ INLINE float2 unpack_bf16(const uint bits) {
     return (float2)(as_float(bits << 16), as_float(bits & 0xffff0000u));
 }
 
-#define DEFINE_PACK(type) \
-    INLINE uint pack_##type(const float low, const float high) { \
+#define DEFINE_PACK(name, instruction) \
+    INLINE uint name(const float low, const float high) { \
         uint bits; \
-        __asm__("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low)); \
+        __asm__(instruction " %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low)); \
         return bits; \
     }
-DEFINE_PACK(f16)
-DEFINE_PACK(bf16)
+#define DEFINE_PAIRWISE(function, type) \
+    INLINE uint function##_##type(const uint pair, const uint bounds) { \
+        uint bits; \
+        __asm__(#function ".NaN." #type "x2 %0, %1, %2;" : "=r"(bits) : "r"(pair), "r"(bounds)); \
+        return bits; \
+    }
+#define DEFINE_NARROW(type) \
+    DEFINE_PACK(pack_##type, "cvt.rn." #type "x2.f32") \
+    DEFINE_PACK(rectify_##type, "cvt.rn.relu." #type "x2.f32") \
+    DEFINE_PAIRWISE(max, type) \
+    DEFINE_PAIRWISE(min, type)
+DEFINE_NARROW(f16)
+DEFINE_NARROW(bf16)
 
 INLINE float quick_exp(const float x) {
     float power;
@@ -63,6 +74,13 @@ INLINE float quick_inverse(const float x) {
     UNROLL for (int i_ = 0; i_ < count; i_++) \
         __asm__ volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(words[i_]))
 
+// Multiplying by a 1 that the compiler cannot see puts the words side by side once, not once for each use.
+INLINE uint4 fragment(const uint x, const uint y, const uint z, const uint w) {
+    uint one;
+    __asm__("mov.u32 %0, %%nctaid.z;" : "=r"(one));
+    return (uint4)(x, y, z, w) * one;
+}
+
 // Adds the products of M fragments of 16x16 and N of 16x8 to M * N * 4 sums.
 #define MMA(type, sums, a, b, M, N) \
     UNROLL for (int m_ = 0; m_ < M; m_++) UNROLL for (int n_ = 0; n_ < N; n_++) \
@@ -93,12 +111,12 @@ INLINE float quick_inverse(const float x) {
 #define RESIDENT(groups) __asm__ volatile("// resident: " #groups)
 #define HOPPER "// hopper: "
 
-// wgmma reads rows of 128 bytes in a swizzle, or 8x8 blocks that lie so many bytes apart along the depth
-// and across it. A description counts 16 bytes.
+// wgmma reads 8x8 blocks that lie so many bytes apart along the depth and across it, or swizzled lines of 64
+// or 128 bytes. Longer lines go on at the byte `next`. A description counts 16 bytes.
 #define DESCRIBE(pointer) (ADDRESS(pointer) >> 4 & 0x3fff)
-#define ROWS_AT(description) as_ulong((uint2)((description) + (1 << 16), 64 | 1 << 30))
 #define BLOCKS_AT(description, along, across) as_ulong((uint2)((description) + (along / 16 << 16), across / 16))
-#define PUBLISH_COPIES __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
+#define LINES_AT(description, line, next) \
+    as_ulong((uint2)((description) + (next / 16 << 16), line / 2 | 128u / line << 30))
 #define BEGIN_PRODUCTS __asm__ volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_PRODUCTS __asm__ volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory")
 #define AWAIT_PRODUCTS(left) __asm__ volatile(HOPPER "wgmma.wait_group.sync.aligned " #left ";" ::: "memory")
@@ -108,6 +126,7 @@ INLINE float quick_inverse(const float x) {
 // A signal is given once so many work-items have arrived at it. It can then be given again.
 #define SET_UP_SIGNALS(signals, count, arrivals) UNROLL for (int i_ = 0; i_ < count; i_++) \
     __asm__ volatile("mbarrier.init.shared.b64 [%0], " #arrivals ";" :: "r"(ADDRESS(signals + i_)) : "memory")
+#define PUBLISH_SIGNALS __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
 #define SIGNAL(signal) __asm__ volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(ADDRESS(signal)) : "memory")
 #define SIGNAL_AFTER_COPIES(signal) \
     __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: "r"(ADDRESS(signal)) : "memory")

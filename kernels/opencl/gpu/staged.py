@@ -10,7 +10,7 @@ from onnx_exec.kernels.opencl.gpu.fragments import BATCH, Fragments
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, WAIT, GpuPrinter
 from onnx_exec.kernels.opencl.gpu.stages import ROW_BYTES, STAGE, Place, Row, Stages
-from onnx_exec.kernels.opencl.gpu.tiling import Staged
+from onnx_exec.kernels.opencl.gpu.tiles import Staged
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
 
@@ -92,7 +92,7 @@ class _Staged:
             code.prefetch(store, sums.spots())
         with code.loop("turn", self.turns, unroll=1) as now:
             code.line(f"AWAIT_COPIES({self.ahead - 1});")
-            code.line(f"{'PUBLISH_COPIES; ' * self.asynchronous}{BARRIER}")
+            code.line(BARRIER)
             stage = code.integer("stage", now % tiling.stages, tiling.stages) * self.stage_bytes
             if self.asynchronous:
                 self._start_products(stage)

@@ -98,7 +98,7 @@ class Stages:
         code.line("BEGIN_PRODUCTS;")
         for n in range(STAGE // warpgroups.DEPTH):
             for m in range(warps.m):
-                a = f"ROWS_AT(a + {2 * n + m * warpgroups.ROWS * ROW_BYTES // 16})"
+                a = f"LINES_AT(a + {2 * n + m * warpgroups.ROWS * ROW_BYTES // 16}, {ROW_BYTES}, 16)"
                 b = f"BLOCKS_AT(b + {16 * n}, 128, {8 * ROW_BYTES})"
                 warpgroups.multiply(code, self.dtype, 8 * warps.n, f"sums + {4 * m * warps.n}", a, b)
         code.line("COMMIT_PRODUCTS;")

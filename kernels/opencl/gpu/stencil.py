@@ -14,6 +14,7 @@ from onnx_exec.ir.shapes import Window
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl.expr import Call, Expr, Guarded
 from onnx_exec.kernels.opencl.functions import c_type
+from onnx_exec.kernels.opencl.gpu.epilogues import without_bias
 from onnx_exec.kernels.opencl.gpu.printer import WAIT, GpuPrinter, Spot, widest_access
 from onnx_exec.kernels.opencl.loops import dividing_width
 from onnx_exec.kernels.opencl.printer import Printed
@@ -123,14 +124,20 @@ class Outputs:
     def compute(self) -> None:
         code, step, width = self.code, self.step, self.patch.width
         totals = [Printed(code.name("total"), width) for _ in self.places]
-        neutral = code.value(step.term.args[1]).text
-        code.line(f"{c_type(step.total.dtype, width)} {', '.join(f'{t.text} = {neutral}' for t in totals)};")
+        store, bias = (
+            without_bias(step.store, step.total, step.channel)
+            if step.function == "add"
+            else (step.store, None)
+        )
+        with code.visit(self.spots[0]):
+            first = code.value(bias or step.term.args[1]).text
+        code.line(f"{c_type(step.total.dtype, width)} {', '.join(f'{t.text} = {first}' for t in totals)};")
         for tap, (place, total) in itertools.product(self.taps, zip(self.places, totals)):
             with code.visit(self._spot({**place, **tap})):
                 code.accumulate(total, step.function, self.term)
         for spot, total in zip(self.spots, totals):
             with code.visit(spot):
-                code.store_total(spot.tests, step.total, total, step.store)
+                code.store_total(spot.tests, step.total, total, store)
 
 
 def generate(step: Stencil, patch: Patch, target: Target) -> list[Kernel]:

@@ -34,7 +34,7 @@ def multiply(
     held: bool = False,
     adds: bool = True,
 ) -> None:
-    """Start a product of two operands that ROWS_AT or BLOCKS_AT describe.
+    """Start a product of two operands that LINES_AT or BLOCKS_AT describe.
 
     If `a` is `held`, it is a fragment in registers, and `b` has its columns side by side, not its depths.
     """

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_exec.ir.indexing import Axis, flatten, index_of
+from onnx_exec.ir.indexing import Axis, count, estimate, flatten, index_of
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
@@ -13,6 +13,8 @@ from onnx_exec.kernels.opencl.loops import materialise
 from onnx_exec.kernels.opencl.steps import Product, Step
 
 VECTOR = 8
+# For so few pixels, a further step costs more than reading them element by element.
+FEW_ROWS = 256
 
 
 def _whole_vectors(elements: int) -> int:
@@ -20,7 +22,7 @@ def _whole_vectors(elements: int) -> int:
 
 
 def unrolled(step: Product) -> list[Step] | None:
-    """A copy in which each output column has a run with the channels of a line of taps, and the product on it.
+    """A copy with a run for each output column, of the channels of a line of taps, and the product on it.
 
     On tensor cores, runs overlap where each stride is a whole vector once the channels are padded.
     """
@@ -29,6 +31,8 @@ def unrolled(step: Product) -> list[Step] | None:
     window, taps = image.window, image.taps[:-2]
     weights = expr.constant_view(step.b, [*image.taps, step.column])
     if weights is None or weights.shape[-1] < VECTOR or weights.shape[-3] % VECTOR == 0:
+        return None
+    if estimate(count(step.rows)) <= FEW_ROWS and isinstance(step.a, Load) and max(window.kernel) == 1:
         return None
     (picture, channel, *lines, along), (_, *outputs, across) = image.axes, step.rows
     (kernel, channels), stride, gap = weights.shape[-3:-1], window.strides[-1], window.dilations[-1]

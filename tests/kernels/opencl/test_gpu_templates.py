@@ -32,6 +32,7 @@ def prefer(monkeypatch, wanted):
         ("gemm", "chains", "fp16", "direct"),
         ("norm", "chains", "fp16", "reduce"),
         ("block", "chains", "fp16", "after gemm"),
+        ("normed", "chains", "fp16", "after a norm"),
         ("activations", "ampere", "fp16", "direct"),
         ("stem", "ampere", "fp16", "x 16 x 120"),
         ("attention", "chains", "fp16", "attention"),
@@ -88,13 +89,28 @@ def test_every_case_on_every_target(cpu, name, target, precision):
     assert check_case(CASES[name], gpu_like(cpu.handle, target), precision, LENGTHS[name])
 
 
+@pytest.fixture
+def real_gpu():
+    gpus = [device for device in onnx_exec.devices() if device.kind == "gpu"]
+    return gpus[0] if gpus else pytest.skip("needs a GPU")
+
+
 @pytest.mark.parametrize("precision", [None, "fp16", "bf16"])
 @pytest.mark.parametrize("name", CASES)
-def test_on_a_real_gpu(name, precision):
-    gpus = [device for device in onnx_exec.devices() if device.kind == "gpu"]
-    if not gpus:
-        pytest.skip("needs a GPU")
-    assert check_case(CASES[name], gpus[0], precision, LENGTHS[name])
+def test_on_a_real_gpu(real_gpu, name, precision):
+    assert check_case(CASES[name], real_gpu, precision, LENGTHS[name])
+
+
+@pytest.mark.parametrize("teams", [1, 2, 3])
+def test_rings_go_round_on_a_real_gpu(real_gpu, monkeypatch, teams):
+    if "roles" not in real_gpu.target.features:
+        pytest.skip("needs a Hopper GPU")
+    prefer(monkeypatch, lambda option: isinstance(option, tiling.Piped) and option.teams == teams)
+    assert "piped" in check_case(CASES["conv"], real_gpu, "fp16", (9001, 30001, 2))
+
+
+def test_long_attention_on_a_real_gpu(real_gpu):
+    assert check_case(CASES["heads"], real_gpu, "fp16", (2501, 2222, 3))
 
 
 def launches(monkeypatch):
