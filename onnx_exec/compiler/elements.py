@@ -99,6 +99,8 @@ class Elements:
             return UserCall(function, args, dtype)
         if function in ("erf", "tanh", "sigmoid"):
             args = [by_reciprocal(args[0])]
+        if function == "divide" and _is_gated(args[0]):
+            return by_reciprocal(Call(function, args, dtype))
         if function != "cast":
             return _on_positions(function, args, dtype) or Call(function, args, dtype)
         (x,) = args
@@ -170,6 +172,13 @@ def by_reciprocal(x: Expr) -> Expr:
         if isinstance(divisor, Const) and 1e-30 < abs(divisor.value) < 1e30:
             return Call("multiply", [x.args[0], Const(1 / divisor.value, x.dtype)])
     return x
+
+
+def _is_gated(x: Expr) -> bool:
+    """Whether it is a product with a clamped factor, as a spelled-out hard swish is before it divides."""
+    if not (isinstance(x, Call) and x.function == "multiply"):
+        return False
+    return any(isinstance(factor, Call) and factor.function == "minimum" for factor in x.args)
 
 
 def _before_quantising(x: Expr) -> Expr | None:
