@@ -35,6 +35,7 @@ CASES = {
     "two_stages": Case("reduce", ("N", 6007), "y = ReduceMean(x)", {}),
     "scan": Case("serial", ("N", 37), "y = CumSum(x, axis)", {"axis": 0}),
     "gemm": Case("gemm", ("N", 13), "a = MatMul(x, w)  y = Relu(a)", {"w": weights(13, 37)}),
+    "gemm_in_uneven_blocks": Case("gemm", ("N", 67), "y = MatMul(x, w)", {"w": weights(67, 29) / 2}),
     "gemm_of_inputs": Case("gemm", (2, "N", 5), "a = Transpose<perm=[0,2,1]>(x)  y = MatMul(x, a)", {}),
     "conv": Case(
         "gemm", (1, 9, "N", 6), "y = Conv<pads=[1,0,1,1], strides=[2,1]>(x, w)", {"w": weights(19, 9, 3, 2)}

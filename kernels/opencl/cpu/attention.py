@@ -6,7 +6,15 @@ from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.cpu.dots import float_dot
 from onnx_exec.kernels.opencl.cpu.panels import lines_for, pack_in_kernel, padded_depth
-from onnx_exec.kernels.opencl.cpu.registers import Block, block_shape, new_block, prepare, spilled
+from onnx_exec.kernels.opencl.cpu.registers import (
+    Block,
+    array_of_sums,
+    block_height,
+    block_vectors,
+    new_block,
+    prepare,
+    spilled,
+)
 from onnx_exec.kernels.opencl.expr import Load, Store
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
@@ -28,7 +36,8 @@ class _Attention:
     def __init__(self, step: Attention, target: Target) -> None:
         self.step, self.code = step, Printer(target)
         self.dot = dot = float_dot(step.narrow, target)
-        self.height, self.vectors = block_shape(step.query.extent, step.column.extent, 1, dot, target)
+        self.vectors = block_vectors(step.query.extent, step.column.extent, 1, dot, target)
+        self.height = block_height(step.query.extent, self.vectors, dot, target)
         self.panel, self.rows = self.vectors * target.width, ceil_div(QUERIES, self.height) * self.height
         self.key_panels, self.value_panels = (
             ceil_div(axis.extent, self.panel) for axis in (step.key, step.column)
@@ -155,8 +164,8 @@ class _Attention:
             code.loop("panel", self.value_panels) as panel,
             code.loop("block", ceil_div(rows, self.height)) as at,
         ):
-            start = panel * self.length
-            array = self._multiply(self.weights, self.weight_pitch, at, self.values, start, step.key).spill()
+            start, array = panel * self.length, array_of_sums(code, self.dot, self.height, self.vectors)
+            self._multiply(self.weights, self.weight_pitch, at, self.values, start, step.key).spill(array)
             with code.loop("r", sizes.minimum(rows - at * self.height, self.height)) as r:
                 scale = Printed(code.let("float", f"scales[{code.text(at * self.height + r)}]"))
                 with code.bind(

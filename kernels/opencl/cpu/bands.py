@@ -15,7 +15,7 @@ from onnx_exec.kernels.opencl.cpu import gemm, stencil, winograd
 from onnx_exec.kernels.opencl.cpu.dots import FLOATS, choose_dot
 from onnx_exec.kernels.opencl.cpu.multiplier import Multiplier
 from onnx_exec.kernels.opencl.cpu.panels import lines_for
-from onnx_exec.kernels.opencl.cpu.registers import block_shape, max_height
+from onnx_exec.kernels.opencl.cpu.registers import block_vectors, most_rows
 from onnx_exec.kernels.opencl.expr import Guarded, Load, Slot, Store
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Product, Stencil
@@ -60,7 +60,7 @@ class _Bands:
         dot = (step.producer and choose_dot(step.producer, target)) or FLOATS
         if step.producer:
             pixels, lines = self.height * self.width, lines_for(count(step.producer.depth), dot)
-            _, vectors = block_shape(pixels, step.channel.extent, lines, dot, target, self.pieces)
+            vectors = block_vectors(pixels, step.channel.extent, lines, dot, target, self.pieces)
             self.panel = vectors * target.width
         self.run = stencil.run_length(step, target)
         self.runs = ceil_div(step.spatial[1].extent, self.run)
@@ -70,7 +70,7 @@ class _Bands:
         self.band = self._band_rows(target)
         self.rows = (self.band - 1) * window.strides[0] + window.spans[0]
         # A producer's first and last blocks may reach some pixels past the band.
-        self.spare = ceil_div(max_height(dot), max(int(sizes.bounds(self.width)[0]), 1))
+        self.spare = ceil_div(most_rows(1, dot, target), max(int(sizes.bounds(self.width)[0]), 1))
         self.cached = self.code.scratch(
             "band", FLOAT, (self.rows + 2 * self.spare + 1) * self.pitch * self.panel
         )
@@ -144,13 +144,13 @@ class _Bands:
         assert multiplier.width == self.panel
         lines = sizes.maximum(top, 0), sizes.maximum(sizes.minimum(top + self.rows, self.height), 0)
         start, stop = (
-            code.integer("block", n) for n in multiplier.blocks_over(*(n * self.width for n in lines))
+            code.integer("block", n) for n in multiplier.blocks.covering(*(n * self.width for n in lines))
         )
         most = self.rows * ceil_div(self.width, multiplier.height) + 2
         turns = ceil_div(min(self.rows, estimate(self.height)) * estimate(self.width), multiplier.height)
         with code.bind({batch: image}), code.block(f"if ({code.text(start)} < {code.text(stop)})"):
             multiplier.stage(start, stop, most, self.panels)
-            with code.loop("block", stop, start, limit=multiplier.blocks) as block:
+            with code.loop("block", stop, start, limit=multiplier.blocks.count) as block:
                 multiplier.block(block, panel, 1, block - start, turns if turns <= 40 else 0)
 
     def _slide(self, first: Size, top: Size, first_channel: Size) -> None:

@@ -48,7 +48,7 @@ class Tiling:
 def _tiling(product: Multiplier, target: Target) -> Tiling:
     step, rows, enough = product.step, likely(product.rows), TILES_PER_CORE * target.units
     batch, steps, panels = estimate(count(step.batch)), estimate(product.steps), estimate(product.panels)
-    all_blocks = max(estimate(product.blocks), ceil_div(rows, product.height))
+    all_blocks = max(estimate(product.blocks.count), ceil_div(rows, product.height))
     block_work = steps * product.height * product.vectors // product.dot.speed
     if 4 * steps * panels * product.width <= target.cache_bytes // 2 and batch * all_blocks >= enough:
         # The weights stay in the cache, so each block of rows goes through all of them at once.
@@ -73,7 +73,7 @@ def generate(step: Product, target: Target) -> list[Kernel]:
         return winograd.generate(step, schemes, target)
     code = Printer(target)
     product = Multiplier(code, step)
-    tiling, blocks = _tiling(product, target), product.blocks
+    tiling, blocks = _tiling(product, target), product.blocks.count
     part, chunk = Axis("part", tiling.parts), Axis("chunk", ceil_div(blocks, tiling.blocks))
     group = Axis("group", ceil_div(product.panels, tiling.group * tiling.parts))
     grid = [*product.step.batch, part, chunk, group]

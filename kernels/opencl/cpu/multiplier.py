@@ -20,10 +20,22 @@ from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.cpu import registers
 from onnx_exec.kernels.opencl.cpu.dots import as_bytes, choose_dot
 from onnx_exec.kernels.opencl.cpu.panels import lines_for, panels
-from onnx_exec.kernels.opencl.cpu.registers import Ahead, Block, block_shape, prefetcher, spilled
+from onnx_exec.kernels.opencl.cpu.registers import (
+    Ahead,
+    Block,
+    block_height,
+    block_vectors,
+    most_rows,
+    prefetcher,
+    spilled,
+)
+from onnx_exec.kernels.opencl.cpu.rows import Blocks, Overlapping, Span, Uneven
 from onnx_exec.kernels.opencl.expr import Const, Load, Store
 from onnx_exec.kernels.opencl.printer import Printer
 from onnx_exec.kernels.opencl.steps import Product
+
+# Blocks of two heights are worth their code if the depth is long, and equal ones would waste more than this.
+LEAST_UNEVEN_STEPS, MOST_WASTE = 64, 0.025
 
 
 def _epilogue_width(step: Product) -> int | None:
@@ -39,6 +51,7 @@ def _epilogue_width(step: Product) -> int | None:
 
 class Multiplier:
     def __init__(self, code: Printer, step: Product, pieces: int = 0) -> None:
+        """With `pieces`, it works on a band of an image at a time, of which there are so many."""
         dot = choose_dot(step, code.target)
         assert dot is not None
         if dot.operand == dtypes.UINT8:
@@ -47,15 +60,7 @@ class Multiplier:
             step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
         self.code, self.dot, self.rows = code, dot, count(step.rows)
         self.steps = lines_for(count(step.depth), dot)
-        shape_for = partial(
-            block_shape,
-            columns=step.column.extent,
-            lines=self.steps,
-            dot=dot,
-            target=code.target,
-            pieces=pieces,
-        )
-        self.height, self.vectors = shape_for(self.rows)
+        self.vectors = block_vectors(self.rows, step.column.extent, self.steps, dot, code.target, pieces)
         self.width = self.vectors * code.target.width
         self.panels = ceil_div(step.column.extent, self.width)
         stored = (dot.pack == 1 and step.narrow) or dot.operand
@@ -64,24 +69,33 @@ class Multiplier:
             step.b, step.batch, step.depth, step.column, self.width, stored, dot
         )
         self.step = step.merged()
-        # Blocks that stay within one line of an image are simpler to address, if little is wasted by that.
-        self._line = self.rows
-        lined = len(self.step.rows) > 1 and not dot.on_matrices
-        if lined and isinstance(line := self.step.rows[-1].extent, int):
-            height, _ = shape_for(line)
-            waste = -line % height / line
-            if height >= self.height - 1 and waste <= min(0.02 + 2 / estimate(self.steps), 0.08):
-                self._line, self.height = line, height
-        self._per_line = ceil_div(self._line, self.height)
-        self.blocks = (
-            self.rows // self._line * self._per_line if self._line is not self.rows else self._per_line
-        )
+        self.blocks = self._cut_rows(in_bands=pieces > 0)
+        self.height = self.blocks.height
         self._zeros = Buffer.constant(np.zeros(estimate(self.step.depth[-1].extent), dot.operand))
         self._staged: Buffer | None = None
         self._first_staged: Size = 0
         # Staged rows are padded so that they do not all fall in the same cache sets.
         self._pitch = (ceil_div(self.steps, 32) * 32 + 16) * dot.pack
         registers.prepare(code, dot)
+
+    def _cut_rows(self, in_bands: bool) -> Blocks:
+        rows, steps = self.rows, estimate(self.steps)
+        height_for = partial(block_height, vectors=self.vectors, dot=self.dot, target=self.code.target)
+        height = height_for(rows)
+        if self.dot.on_matrices:
+            return Blocks(rows, height)
+        # Blocks that stay within one line of an image are simpler to address, if little is wasted by that.
+        if len(self.step.rows) > 1 and isinstance(line := self.step.rows[-1].extent, int):
+            lower = height_for(line)
+            if lower >= height - 1 and -line % lower / line <= min(0.02 + 2 / steps, 0.08):
+                return Overlapping(rows, lower, line)
+        may_differ = not in_bands and steps >= LEAST_UNEVEN_STEPS
+        if not isinstance(rows, int):
+            return Uneven(rows, height) if may_differ else Blocks(rows, height)
+        if may_differ and -rows % height > MOST_WASTE * rows:
+            tallest = most_rows(self.vectors, self.dot, self.code.target)
+            return Uneven(rows, ceil_div(rows, ceil_div(rows, tallest)))
+        return Overlapping(rows, height, rows)
 
     def _stride_in_memory(self) -> Size | None:
         """The stride along the last axis of the depth, if rows lie in memory just as they are multiplied."""
@@ -119,33 +133,6 @@ class Multiplier:
             pointer = f"{inside} ? {pointer} : {code.at(self._zeros, 0)}"
         return code.cursor("a", self.dot.operand, pointer), inside
 
-    def blocks_over(self, first_row: Size, stop_row: Size) -> tuple[Size, Size]:
-        """The range of blocks that covers a range of whole lines."""
-        if self._line is self.rows:
-            return first_row // self.height, ceil_div(stop_row, self.height)
-        return first_row // self._line * self._per_line, stop_row // self._line * self._per_line
-
-    def _span(self, block: Size) -> tuple[Size, Size]:
-        """A block's first and last row. A line's last block overlaps the one before, or is short."""
-        code, line, height = self.code, self._line, self.height
-        outer, inner = (0, block) if line is self.rows else (block // self._per_line, block % self._per_line)
-        outer = code.integer("line", outer, self.rows // line)
-        if sizes.below(height - 1, line) and not self.dot.on_matrices:
-            first = code.integer("row", sizes.minimum(inner * height, line - height), line - height + 1)
-            return outer * line + first, outer * line + first + height - 1
-        first, last = (
-            code.integer("row", sizes.minimum(inner * height + n, line - 1), line) for n in (0, height - 1)
-        )
-        return first, last
-
-    def _rows_in(self, first: Size, last: Size) -> list[Size]:
-        """A short block repeats its last row."""
-        if sizes.same(last - first + 1, self.height):
-            return [first + n for n in range(self.height)]
-        return [
-            self.code.integer("row", sizes.minimum(first + n, last), self.rows) for n in range(self.height)
-        ]
-
     @contextmanager
     def _each_row(self, first: Size, last: Size) -> Iterator[Size]:
         with (
@@ -160,10 +147,10 @@ class Multiplier:
         if self._reads_in_place():
             return
         self._staged = code.scratch("staged", self.dot.operand, most * self.height * self._pitch)
-        self._first_staged = first = self._span(start)[0]
+        self._first_staged = first = self.blocks.span(code, start)[0]
         with (
             code.on_new_run(run),
-            code.loop("row", self._span(stop - 1)[1] + 1, first, limit=self.rows) as row,
+            code.loop("row", self.blocks.span(code, stop - 1)[1] + 1, first, limit=self.rows) as row,
         ):
             start = (row - first) * self._pitch
             with code.bind(code.decode(row, step.rows)), code.loops(step.depth[:-1]):
@@ -195,37 +182,51 @@ class Multiplier:
 
         With `turns`, so many blocks take turns at the same panels, and fetch the next ones between them.
         """
-        code, step, pack, span = self.code, self.step, self.dot.pack, self._span(block)
-        rows = [] if self.dot.on_matrices else self._rows_in(*span)
-        places = [] if self._staged else [code.decode(at, step.rows) for at in rows]
-        size, matrix = self.steps * pack * self.width, code.index(position(step.batch))
+        code, span = self.code, self.blocks.span(self.code, block)
+        size, matrix = self.steps * self.dot.pack * self.width, code.index(position(self.step.batch))
         with code.loop("panel", sizes.minimum(panel + group, self.panels), panel, limit=self.panels) as at:
-            columns = code.cursor(
-                "b", self._packed.dtype, code.at(self._packed, (matrix * self.panels + at) * size)
-            )
-            ahead = None
+            start = code.at(self._packed, (matrix * self.panels + at) * size)
+            columns, ahead = code.cursor("b", self._packed.dtype, start), None
             if turns:
-                ahead = prefetcher(code, columns, group * size, self.steps, self.width * pack, turn, turns)
-                self._prefetch_epilogue(span, at * self.width)
-            sums = registers.new_block(code, self.dot, self.height, self.vectors)
-            if self._staged and self.dot.on_matrices:
-                # The rows that a short block lacks are stale, but their sums are not used.
-                start = self._staged_row(span[0])
-                sums.run(
-                    [(start, n * self._pitch) for n in range(self.height)], pack, columns, self.steps, ahead
+                ahead = prefetcher(
+                    code, columns, group * size, self.steps, self.width * self.dot.pack, turn, turns
                 )
-            elif self._staged:
-                sums.run([(self._staged_row(row), 0) for row in rows], pack, columns, self.steps, ahead)
-            else:
-                self._multiply_in_place(sums, places, columns, ahead)
+                self._prefetch_epilogue(span, at * self.width)
+            sums, heights = (
+                registers.array_of_sums(code, self.dot, self.height, self.vectors),
+                self.blocks.heights,
+            )
+            branches = (
+                [f"if ({code.text(span[1] - span[0] + 1)} == {self.height})", "else"] if heights[1:] else [""]
+            )
+            for branch, height in zip(branches, heights, strict=True):
+                with code.block(branch):
+                    self._multiply(span, height, columns, ahead).spill(sums)
             self._finish(sums, span, at * self.width)
+
+    def _multiply(self, span: Span, height: int, columns: Buffer, ahead: Ahead) -> Block:
+        code, (first, last), pack = self.code, span, self.dot.pack
+        block = registers.new_block(code, self.dot, height, self.vectors)
+        if self.dot.on_matrices:
+            # The rows that a short block lacks are stale, but their sums are not used.
+            start = self._staged_row(first)
+            block.run([(start, n * self._pitch) for n in range(height)], pack, columns, self.steps, ahead)
+            return block
+        rows = [first + n for n in range(height)]
+        if self.blocks.shortest < min(self.blocks.heights):
+            rows = [code.integer("row", sizes.minimum(row, last), self.rows) for row in rows]
+        if self._staged:
+            block.run([(self._staged_row(row), 0) for row in rows], pack, columns, self.steps, ahead)
+        else:
+            self._multiply_in_place(block, [code.decode(row, self.step.rows) for row in rows], columns, ahead)
+        return block
 
     def _staged_row(self, row: Size) -> Buffer:
         assert self._staged is not None
         start = self.code.at(self._staged, (row - self._first_staged) * self._pitch)
         return self.code.cursor("a", self._staged.dtype, start)
 
-    def _prefetch_epilogue(self, span: tuple[Size, Size], first_column: Size) -> None:
+    def _prefetch_epilogue(self, span: Span, first_column: Size) -> None:
         """A block's lines of the result and of a residual lie far apart, which the CPU does not foresee."""
         code, step = self.code, self.step
         with self._each_row(*span), code.bind({step.column: first_column}):
@@ -256,10 +257,9 @@ class Multiplier:
                 with code.block("else"):
                     code.advance(columns, inner.extent * self.width)
 
-    def _finish(self, block: Block, span: tuple[Size, Size], first_column: Size) -> None:
+    def _finish(self, array: str, span: Span, first_column: Size) -> None:
         code, step = self.code, self.step
         width = _epilogue_width(step) or code.target.width
-        array = block.spill()
         with self._each_row(*span) as r:
             for at in code.sweep_part(step.column, first_column, self.width, width):
                 code.define(step.total, spilled(code, array, step.total.dtype, r * self.width + at))

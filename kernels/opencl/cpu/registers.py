@@ -20,47 +20,58 @@ from onnx_exec.kernels.opencl.target import Target
 
 # The most of a core's cache that one panel should take.
 PANEL_SHARE = 0.2
+MAX_HEIGHT = 12
 # From the number of words along the depth to the statements that prefetch for them.
 Ahead = Callable[[int], str] | None
 # Where each row of a block starts.
 Rows = Sequence[tuple[Buffer, Size]]
 
 
-def max_height(dot: Dot) -> int:
-    return 2 * MATRIX_SIDE if dot.on_matrices else 12
+def most_rows(vectors: int, dot: Dot, target: Target) -> int:
+    if dot.on_matrices:
+        return 2 * MATRIX_SIDE
+    # With more than three quarters of the registers taken, LLVM's scheduler spills the sums.
+    sums = min(target.registers - vectors - 1 - dot.spare, target.registers * 3 // 4)
+    return min(sums // vectors, MAX_HEIGHT)
 
 
-def block_shape(
-    rows: Size, columns: Size, lines: Size, dot: Dot, target: Target, pieces: int = 0
-) -> tuple[int, int]:
-    """The rows and the vectors of a block. Weights are packed by its width, so that ignores `rows` if it can.
+def block_vectors(rows: Size, columns: Size, lines: Size, dot: Dot, target: Target, pieces: int = 0) -> int:
+    """The width of a block. Weights are packed by it, so it ignores `rows` unless they are few.
 
     If the rows can be shared out in only so many `pieces`, narrower panels may keep more cores busy.
     """
     if dot.on_matrices:
-        few_rows = isinstance(rows, int) and rows <= MATRIX_SIDE
-        return MATRIX_SIDE * (1 if few_rows else 2), 1 if estimate(columns) <= MATRIX_SIDE else 2
-
-    def most_rows(vectors: int) -> int:
-        # With more than three quarters of the registers taken, LLVM's scheduler spills the sums.
-        sums = min(target.registers - vectors - 1 - dot.spare, target.registers * 3 // 4)
-        return min(sums // vectors, max_height(dot))
+        return 1 if estimate(columns) <= MATRIX_SIDE else 2
 
     def cost(vectors: int) -> float:
-        height = min(most_rows(vectors), rows) if isinstance(rows, int) else most_rows(vectors)
+        height = most_rows(vectors, dot, target)
+        height = min(height, rows) if isinstance(rows, int) else height
         cycles = max(height * vectors, height + vectors, 8) + 0.01 * abs(vectors - target.registers // 8)
         panels = ceil_div(estimate(columns), vectors * target.width)
         return (ceil_div(panels * pieces, target.units) if pieces else panels) * cycles / height
 
     # A panel of so many `lines` and the next, which is being fetched, must leave room for the rows.
     fitting = int(target.cache_bytes * PANEL_SHARE) // max(4 * target.width * estimate(lines), 1)
-    vectors = min(range(1, 1 + min(max(fitting, 2), 4)), key=cost)
-    height = most_rows(vectors)
-    if isinstance(rows, int):
-        # The last block computes rows that are not there. Each block also streams a panel.
-        stream = 0.3 * vectors * target.width / 8
-        height = min(range(1, height + 1), key=lambda n: ceil_div(rows, n) * (max(n * vectors, 9) + stream))
-    return height, vectors
+    return min(range(1, 1 + min(max(fitting, 2), 4)), key=cost)
+
+
+def block_height(rows: Size, vectors: int, dot: Dot, target: Target) -> int:
+    """For blocks of equal height, the last of which computes rows that are not there."""
+    most = most_rows(vectors, dot, target)
+    if not isinstance(rows, int):
+        return most
+    if dot.on_matrices:
+        return MATRIX_SIDE if rows <= MATRIX_SIDE else most
+    # Each block also streams a panel.
+    stream = 0.3 * vectors * target.width / 8
+    return min(range(1, most + 1), key=lambda n: ceil_div(rows, n) * (max(n * vectors, 9) + stream))
+
+
+def array_of_sums(code: Printer, dot: Dot, rows: int, vectors: int) -> str:
+    """Private memory for a block to spill to, so that an epilogue can loop over its sums."""
+    array = code.name("sums")
+    code.line(f"{c_type(dot.total, code.target.width)} {array}[{rows * vectors}];")
+    return array
 
 
 def prepare(code: Printer, dot: Dot) -> None:
@@ -133,14 +144,7 @@ class Block:
                 at = address + row * row_stride + vector * self.width
                 self.code.write(buffer, at, Printed(name, self.width))
 
-    def spill(self) -> str:
-        """Put the sums in a private array, so that an epilogue can loop over them."""
-        array = self.code.name("sums")
-        self.code.line(f"{self.type} {array}[{self.rows * self.vectors}];")
-        self._fill(array)
-        return array
-
-    def _fill(self, array: str) -> None:
+    def spill(self, array: str) -> None:
         for row, sums in enumerate(self.sums):
             self.code.line(" ".join(f"{array}[{row * len(sums) + n}] = {x};" for n, x in enumerate(sums)))
 
@@ -177,7 +181,7 @@ class _MatrixBlock(Block):
             start = self.code.at(buffer, address + row * row_stride + vector * self.width, written=True)
             self.code.line(f"MATRIX_STORE({register}, global, {start}, {self.code.text(4 * row_stride)});")
 
-    def _fill(self, array: str) -> None:
+    def spill(self, array: str) -> None:
         for register, row, vector in self._parts():
             start = f"{array} + {row * self.vectors + vector}"
             self.code.line(f"MATRIX_STORE({register}, private, {start}, {64 * self.vectors});")

@@ -18,7 +18,7 @@ from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer, Contents
 from onnx_exec.kernels.opencl.cpu.dots import FLOATS, float_dot
-from onnx_exec.kernels.opencl.cpu.registers import Block, block_shape, prefetcher
+from onnx_exec.kernels.opencl.cpu.registers import Block, block_height, block_vectors, prefetcher
 from onnx_exec.kernels.opencl.cpu.toom_cook import Scheme, schemes
 from onnx_exec.kernels.opencl.functions import c_type, literal
 from onnx_exec.kernels.opencl.printer import Printed, Printer
@@ -146,7 +146,8 @@ class _Winograd:
         ]
         self.patches, self.groups = count(self.patch_axes), estimate(count(step.batch))
         pieces = ceil_div(likely(self.patches), 32) * self.groups
-        self.height, self.vectors = block_shape(self.patches, step.column.extent, 1, FLOATS, target, pieces)
+        self.vectors = block_vectors(self.patches, step.column.extent, 1, FLOATS, target, pieces)
+        self.height = block_height(self.patches, self.vectors, FLOATS, target)
         self.width = self.vectors * target.width
         self.panels = ceil_div(estimate(step.column.extent), self.width)
         self._choose_tiles(target)
