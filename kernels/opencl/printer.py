@@ -302,14 +302,11 @@ class Printer(Code):
         text, width = value
         if buffer.dtype == dtypes.FLOAT16:
             return functions.fill_in("to_half_{T}({0})", [text], dtypes.FLOAT32, width, self.helpers)
-        if (
-            buffer.inexact
-            and width == 16
-            and self.target.features & {"avx512_bf16", "emulated"} == {"avx512_bf16"}
-        ):
+        exact = functions.fill_in("to_bfloat_{T}({0})", [text], dtypes.FLOAT32, width, self.helpers)
+        if buffer.inexact and width == 16 and "avx512_bf16" in self.target.features:
             include_macros(self)
             return f"TO_BFLOATS({text})"
-        return functions.fill_in("to_bfloat_{T}({0})", [text], dtypes.FLOAT32, width, self.helpers)
+        return exact
 
     def write(self, buffer: Buffer, address: Size, value: Printed) -> None:
         text, width = value

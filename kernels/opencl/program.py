@@ -48,7 +48,7 @@ def _step_entry(number: int, kernel: Kernel, target: Target) -> str:
     pointers = "".join(
         f",\n            ({t})(r{n} + row[{ROW_OPERANDS + 2 * n + 1}])" for n, t in enumerate(types)
     )
-    return f"""kernel {attributes(target)}__attribute__((reqd_work_group_size({target.threads}, 1, 1)))
+    return f"""kernel TARGETED __attribute__((reqd_work_group_size({target.threads}, 1, 1)))
 void launch{number}(global const long *table, const int first, const long scratch_bytes,
         global int *fault, global char *arena{regions}) {{
     local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
@@ -73,8 +73,8 @@ def counter_bytes(runs: int, workers: int) -> int:
 _RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. A worker takes
 // its own share of the tiles first, so that a core mostly reads what it wrote, and then helps the others.
 // It waits only for tiles that a running worker has taken, so any number of workers may be resident.
-kernel {{attributes}}__attribute__((reqd_work_group_size(1, 1, 1), intel_vec_len_hint(1)))
-void run(const ulong call_address) {{{{
+kernel TARGETED __attribute__((reqd_work_group_size(1, 1, 1), intel_vec_len_hint(1)))
+void run(const ulong call_address) {{
     global const long *call = (global const long *)call_address, *region = call + {CALL_REGIONS};
     global const long *table = (global const long *)call[{CALL_TABLE}];
     global int *fault = (global int *)(call + {CALL_FAULT});
@@ -83,37 +83,37 @@ void run(const ulong call_address) {{{{
     global char *scratch = (global char *)region[0] + me * call[{CALL_SCRATCH}];
     global const long *row = table + call[{CALL_FIRST}], *end = table + call[{CALL_END}];
     long runs = 0;
-    for (int turn = 0; row < end; runs++) {{{{
+    for (int turn = 0; row < end; runs++) {{
         const int tiles = row[{ROW_TILES}];
         volatile global int *counters = left + COUNTER_INTS * (1 + runs / COUNTER_INTS * (workers + 1));
         counters += runs % COUNTER_INTS;
         volatile global int *finished = counters + workers * COUNTER_INTS;
         int previous = -1, done = 0;
-        for (int n = 0; n < workers && *finished + done < tiles; n++) {{{{
+        for (int n = 0; n < workers && *finished + done < tiles; n++) {{
             const int owner = (me + n) % workers;
             const int first = ((long)tiles * owner + workers - 1) / workers;
             const int share = ((long)tiles * (owner + 1) + workers - 1) / workers - first;
             volatile global int *taken = counters + owner * COUNTER_INTS;
-            for (int next; *taken < share && (next = atomic_inc(taken)) < share; done++) {{{{
+            for (int next; *taken < share && (next = atomic_inc(taken)) < share; done++) {{
                 // Going back and forth, a loop starts on the weights that are still in the cache.
                 const int tile = first + (turn % 2 ? share - 1 - next : next);
-                switch (((volatile global long *)call)[{CALL_STOP}] ? -1 : row[{ROW_FUNCTION}]) {{{{
-{{cases}}
-                }}}}
+                switch (((volatile global long *)call)[{CALL_STOP}] ? -1 : row[{ROW_FUNCTION}]) {{
+CASES
+                }}
                 previous = tile;
-            }}}}
-        }}}}
+            }}
+        }}
         if (done) atomic_add(finished, done);
         while (*finished < tiles) PAUSE;
         atomic_add(finished, 0); // Orders the reads that follow after the wait.
         if (row[{ROW_TURNS}]) turn = (turn + 1) % row[{ROW_TURNS}];
         row += row[{ROW_TURNS}] && turn ? -row[{ROW_BACK}] : row[{ROW_LENGTH}];
-    }}}}
+    }}
     // The last worker to leave clears the counters for the next launch.
     if (atomic_inc(left) == workers - 1)
         for (long n = 0; n <= (runs + COUNTER_INTS - 1) / COUNTER_INTS * (workers + 1); n++)
             ((global int16 *)left)[n] = 0;
-}}}}"""
+}}"""
 
 _RUN_MACROS = f"""#define COUNTER_INTS {COUNTER_INTS}
 #define OPERAND(n) (region[row[{ROW_OPERANDS} + 2 * n]] + row[{ROW_OPERANDS + 1} + 2 * n])
@@ -125,13 +125,13 @@ _RUN_MACROS = f"""#define COUNTER_INTS {COUNTER_INTS}
 #endif"""
 
 
-def _run_entry(kernels: Sequence[Kernel], target: Target) -> str:
+def _run_entry(kernels: Sequence[Kernel]) -> str:
     cases = []
     for number, kernel in enumerate(kernels):
         pointers = "".join(f", ({kind})OPERAND({n})" for n, kind in enumerate(pointer_types(kernel)))
         call = f"step{number}(tile, previous, turn, table, fault, scratch, 0{pointers})"
         cases.append(f"{' ' * 16}case {number}: {call}; break;")
-    return _RUN_MACROS + "\n\n" + _RUN.format(cases="\n".join(cases), attributes=attributes(target))
+    return _RUN_MACROS + "\n\n" + _RUN.replace("CASES", "\n".join(cases))
 
 
 def header(target: Target) -> str:
@@ -149,7 +149,7 @@ def assemble(
     """`notes` say what each kernel computes. They become comments, so they hold no text from the model."""
     numbers: dict[str, int] = {}
     functions, distinct, parts, helpers = [], list[Kernel](), [], dict[str, str]()
-    qualifier = attributes(target) + ("__attribute__((noinline))" if one_launch else "INLINE")
+    qualifier = "TARGETED __attribute__((noinline))" if one_launch else "TARGETED INLINE"
     for kernel, note in zip(kernels, notes, strict=True):
         definition = _definition(kernel, symbols)
         if definition not in numbers:
@@ -159,8 +159,9 @@ def assemble(
             helpers.update(kernel.helpers)
         functions.append(numbers[definition])
     entries = (
-        [_run_entry(distinct, target)]
-        if one_launch
-        else [_step_entry(n, k, target) for n, k in enumerate(distinct)]
+        [_run_entry(distinct)] if one_launch else [_step_entry(n, k, target) for n, k in enumerate(distinct)]
     )
-    return Program("\n\n".join([header(target), *helpers.values(), *parts, *entries]) + "\n", functions)
+    return Program(
+        "\n\n".join([header(target), attributes(target), *helpers.values(), *parts, *entries]) + "\n",
+        functions,
+    )

@@ -1,4 +1,4 @@
-// What x86.cl computes on vectors of 16 words, in plain OpenCL C, so that tests reach the code round it.
+// What x86.cl computes, in plain OpenCL C. With it, tests reach the code round those instructions on any CPU.
 #define LOW_SHORT(x) ((x) << 16 >> 16)
 #define SHORTS(a, b) (((a) >> 16) * ((b) >> 16) + LOW_SHORT(a) * LOW_SHORT(b))
 #define BYTE(a, b, n) (((a) >> 8 * n & 255) * ((b) << 24 - 8 * n >> 24))
@@ -9,6 +9,7 @@
 #define ADD_BYTES(c, a, b) c += SMALL_BYTES(a, b)
 #define BFLOAT_REGISTERS
 #define ADD_BFLOATS(c, a, b) c += BFLOATS(a, b)
+#define TO_BFLOATS(x) to_bfloat_float16(x)
 
 #define MATRIX_REGISTERS int16 matrices[8][16]
 #define EACH(n) _Pragma("unroll 1") for (int n = 0; n < 16; n++)

@@ -15,17 +15,25 @@ EXTENSIONS = {
 }
 
 
+def _is_native(target: Target) -> str:
+    """A preprocessor test. A driver that does not know the CPU may compile for an older one."""
+    if "emulated" in target.features:
+        return "0"
+    return "defined(__AVX512F__)" if target.width == 16 else "defined(__AVX2__)"
+
+
 def attributes(target: Target) -> str:
-    """For each function, and for the entry point too, into which some drivers inline them all."""
+    """Defines TARGETED, for each function and for the entry point, into which some drivers inline them."""
     # Unless told, LLVM splits AVX-512 vectors in two, and the sums no longer fit in the registers.
-    found = ["min_vector_width(512)"] if target.width == 16 else []
-    names = [name for flag, name in EXTENSIONS.items() if flag in target.features]
-    if names and "emulated" not in target.features:
-        found.append(f'target("{",".join(names)}")')
-    return f"__attribute__(({', '.join(found)})) " if found else ""
+    plain = "#define TARGETED" + " __attribute__((min_vector_width(512)))" * (target.width == 16)
+    names = ",".join(name for flag, name in EXTENSIONS.items() if flag in target.features)
+    if not names:
+        return plain
+    return f'#if {_is_native(target)}\n{plain} __attribute__((target("{names}")))\n#else\n{plain}\n#endif'
 
 
 def include_macros(code: Code) -> None:
     if "WIDTH" not in code.helpers:
-        macros = files(__package__) / ("emulated.cl" if "emulated" in code.target.features else "x86.cl")
-        code.helpers["WIDTH"] = f"#define WIDTH {code.target.width}\n{macros.read_text().rstrip()}"
+        native, emulated = ((files(__package__) / name).read_text() for name in ("x86.cl", "emulated.cl"))
+        choice = f"#if {_is_native(code.target)}\n{native}#else\n{emulated}#endif"
+        code.helpers["WIDTH"] = f"#define WIDTH {code.target.width}\n{choice}"
