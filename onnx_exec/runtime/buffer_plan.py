@@ -186,9 +186,10 @@ class BufferPlan(Plan):
         return mailbox
 
     def run_one(self, binding: Binding, regions: list[Any], position: int) -> float:
-        queue = self.device.timing_queue
+        queue, calls = self.device.timing_queue, list(self.calls(binding, [position]))
+        # Making the calls may upload a table, on the other queue.
         self.device.queue.finish()
-        event, flag = self._launch(queue, list(self.calls(binding, [position])), regions)
+        event, flag = self._launch(queue, calls, regions)
         self._wait(flag.fetch(queue, event) if flag else event, flag)
         return (event.profile.end - event.profile.start) * 1e-9
 
