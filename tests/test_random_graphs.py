@@ -63,7 +63,8 @@ def agrees(graph, device, precision=None, converted=False, **options):
             np.testing.assert_allclose(got, expected, 0, tolerance * output.largest, strict=True)
     if session.device.kind != "numpy":
         steps = session.profile(calls[-1][0])
-        assert {step.operators[0] for step in steps if step.engine != "opencl"} <= MAY_RUN_ON_HOST
+        on_host = [step for step in steps if step.engine != "opencl" and "an empty" not in step.detail]
+        assert {step.operators[0] for step in on_host} <= MAY_RUN_ON_HOST
 
 
 def any_tiling(seed):

@@ -1,4 +1,4 @@
-"""Joins kernels into one OpenCL program, with the entry points that launch them.
+"""Joins a CPU's kernels into one OpenCL program, with the entry points that launch them.
 
 A launch reads a table of 64-bit words. Each kernel has a row there: its function's number, its
 tile count, and for each operand a region of memory and a byte offset into it. The last row of a
@@ -16,6 +16,15 @@ from onnx_exec.kernels.opencl.target import Target
 
 # The table starts with the values of the symbolic sizes. A row starts with these fields.
 ROW_FUNCTION, ROW_TILES, ROW_LENGTH, ROW_TURNS, ROW_BACK, ROW_OPERANDS = range(6)
+
+# An entry point only calls a function that stays apart from it. PoCL compiles the entry point without
+# further instruction sets, and 4 to 6 inline a step with very wide vectors into its caller.
+_ENTRY = "kernel __attribute__((reqd_work_group_size(1, 1, 1), intel_vec_len_hint(1)))"
+_APART = "TARGETED __attribute__((noinline))"
+_PLAIN_LOOPS = """// Intel's loop vectoriser can store beyond a loop's last turn. The vectors that matter are spelled out.
+#if defined(__clang__) && !defined(POCL_DEVICE_ADDRESS_BITS)
+#define for _Pragma("clang loop vectorize(disable)") for
+#endif"""
 
 
 @dataclass
@@ -41,21 +50,28 @@ def _definition(kernel: Kernel, symbols: Sequence[Symbol]) -> str:
     )
 
 
-def _step_entry(number: int, kernel: Kernel, target: Target) -> str:
+def _step_entry(number: int, kernel: Kernel) -> str:
     """One launch for one kernel. Its operands' regions are arguments."""
     types = pointer_types(kernel)
-    regions = "".join(f", global char *r{n}" for n in range(len(types)))
+    regions, arguments = (
+        "".join(f", {kind}r{n}" for n in range(len(types))) for kind in ("global char *", "")
+    )
     pointers = "".join(
         f",\n            ({t})(r{n} + row[{ROW_OPERANDS + 2 * n + 1}])" for n, t in enumerate(types)
     )
-    return f"""kernel TARGETED __attribute__((reqd_work_group_size({target.threads}, 1, 1)))
+    return f"""{_APART} void work{number}(const int me, const int workers, global const long *table,
+        global const long *row, global int *fault, global char *scratch, local char *shared{regions}) {{
+    for (int tile = me; tile < row[{ROW_TILES}]; tile += workers)
+        step{number}(tile, -1, 0, table, fault, scratch, shared{pointers});
+}}
+
+{_ENTRY}
 void launch{number}(global const long *table, const int first, const long scratch_bytes,
         global int *fault, global char *arena{regions}) {{
     local float16 shared[{max(-(-kernel.local_bytes // 64), 1)}];
-    global const long *row = table + first;
-    for (int tile = get_group_id(0); tile < row[{ROW_TILES}]; tile += get_num_groups(0))
-        step{number}(tile, -1, 0, table, fault, arena + get_group_id(0) * scratch_bytes,
-            (local char *)shared{pointers});
+    const int me = get_group_id(0);
+    work{number}(me, get_num_groups(0), table, table + first, fault, arena + me * scratch_bytes,
+        (local char *)shared{arguments});
 }}"""
 
 
@@ -73,13 +89,11 @@ def counter_bytes(runs: int, workers: int) -> int:
 _RUN = f"""// One launch for a run of kernels, on a CPU that shares the host's addresses. A worker takes
 // its own share of the tiles first, so that a core mostly reads what it wrote, and then helps the others.
 // It waits only for tiles that a running worker has taken, so any number of workers may be resident.
-kernel TARGETED __attribute__((reqd_work_group_size(1, 1, 1), intel_vec_len_hint(1)))
-void run(const ulong call_address) {{
+{_APART} void work(const ulong call_address, const int me, const int workers) {{
     global const long *call = (global const long *)call_address, *region = call + {CALL_REGIONS};
     global const long *table = (global const long *)call[{CALL_TABLE}];
     global int *fault = (global int *)(call + {CALL_FAULT});
     volatile global int *const left = (volatile global int *)call[{CALL_COUNTERS}];
-    const int me = get_group_id(0), workers = get_num_groups(0);
     global char *scratch = (global char *)region[0] + me * call[{CALL_SCRATCH}];
     global const long *row = table + call[{CALL_FIRST}], *end = table + call[{CALL_END}];
     long runs = 0;
@@ -113,6 +127,11 @@ CASES
     if (atomic_inc(left) == workers - 1)
         for (long n = 0; n <= (runs + COUNTER_INTS - 1) / COUNTER_INTS * (workers + 1); n++)
             ((global int16 *)left)[n] = 0;
+}}
+
+{_ENTRY}
+void run(const ulong call_address) {{
+    work(call_address, get_group_id(0), get_num_groups(0));
 }}"""
 
 _RUN_MACROS = f"""#define COUNTER_INTS {COUNTER_INTS}
@@ -136,7 +155,9 @@ def _run_entry(kernels: Sequence[Kernel]) -> str:
 
 def header(target: Target) -> str:
     doubles = "\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable" if target.doubles else ""
-    return "#define INLINE static inline __attribute__((always_inline))" + doubles
+    return (
+        f"#define INLINE static inline __attribute__((always_inline{', flatten' * target.is_cpu}))" + doubles
+    )
 
 
 def assemble(
@@ -149,7 +170,7 @@ def assemble(
     """`notes` say what each kernel computes. They become comments, so they hold no text from the model."""
     numbers: dict[str, int] = {}
     functions, distinct, parts, helpers = [], list[Kernel](), [], dict[str, str]()
-    qualifier = "TARGETED __attribute__((noinline))" if one_launch else "TARGETED INLINE"
+    qualifier = _APART if one_launch else "TARGETED INLINE"
     for kernel, note in zip(kernels, notes, strict=True):
         definition = _definition(kernel, symbols)
         if definition not in numbers:
@@ -158,10 +179,9 @@ def assemble(
             distinct.append(kernel)
             helpers.update(kernel.helpers)
         functions.append(numbers[definition])
-    entries = (
-        [_run_entry(distinct)] if one_launch else [_step_entry(n, k, target) for n, k in enumerate(distinct)]
-    )
+    entries = [_run_entry(distinct)] if one_launch else [_step_entry(n, k) for n, k in enumerate(distinct)]
     return Program(
-        "\n\n".join([header(target), attributes(target), *helpers.values(), *parts, *entries]) + "\n",
+        "\n\n".join([header(target), _PLAIN_LOOPS, attributes(target), *helpers.values(), *parts, *entries])
+        + "\n",
         functions,
     )

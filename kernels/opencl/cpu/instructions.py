@@ -23,13 +23,16 @@ def _is_native(target: Target) -> str:
 
 
 def attributes(target: Target) -> str:
-    """Defines TARGETED, for each function and for the entry point, into which some drivers inline them."""
+    """Defines TARGETED, for each function below the entry point.
+
+    PoCL 4 to 6 inline its built-in functions into one with more instruction sets only if told to flatten it.
+    """
     # Unless told, LLVM splits AVX-512 vectors in two, and the sums no longer fit in the registers.
     plain = "#define TARGETED" + " __attribute__((min_vector_width(512)))" * (target.width == 16)
     names = ",".join(name for flag, name in EXTENSIONS.items() if flag in target.features)
     if not names:
         return plain
-    return f'#if {_is_native(target)}\n{plain} __attribute__((target("{names}")))\n#else\n{plain}\n#endif'
+    return f'#if {_is_native(target)}\n{plain} __attribute__((flatten, target("{names}")))\n#else\n{plain}\n#endif'
 
 
 def include_macros(code: Code) -> None:

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 from graphs import assert_same, check, normal, parse, reference
@@ -88,3 +87,26 @@ def test_halves_need_no_alignment(opencl):
     model = parse(text, pads=[0, 1, 0, 0], axes=[1])
     x = normal(1 + 7 * 18, dtype=np.float16)[1:].reshape(7, 18)
     check(model, {"x": x}, opencl, rtol=4e-3, atol=4e-3)
+
+
+def test_a_short_last_block_writes_nothing_beyond_its_rows(cpu, monkeypatch):
+    """Intel's loop vectoriser made the stores of 6 rows into 8."""
+    text = """g (float[H, W, 21] x, float[W, 1] w) => (y) {
+        t = Transpose<perm = [2, 0, 1]>(x)  y = MatMul(t, w)
+    }"""
+    model, device, margins = parse(text), variant_of(cpu, "width4"), []
+    allocate = device.allocate
+
+    def with_margin(nbytes):
+        memory = allocate(nbytes + 64)
+        memory[nbytes:] = 0x5A
+        margins.append(memory[nbytes:])
+        return memory[:nbytes]
+
+    monkeypatch.setattr(device, "allocate", with_margin)
+    session = InferenceSession(model, device)
+    for height, width in (7, 25), (10, 27), (9, 5):
+        feeds = {"x": normal(height, width, 21), "w": normal(width, 1)}
+        assert_same([y.numpy() for y in session.dispatch(feeds)], reference(model, feeds))
+    assert (np.array(margins) == 0x5A).all()
+    assert any(step.detail.startswith("gemm") for step in session.profile(feeds))
