@@ -21,7 +21,7 @@ ROW_FUNCTION, ROW_TILES, ROW_LENGTH, ROW_TURNS, ROW_BACK, ROW_OPERANDS = range(6
 # further instruction sets, and 4 to 6 inline a step with very wide vectors into its caller.
 _ENTRY = "kernel __attribute__((reqd_work_group_size(1, 1, 1), intel_vec_len_hint(1)))"
 _APART = "TARGETED __attribute__((noinline))"
-_PLAIN_LOOPS = """// Intel's loop vectoriser can store beyond a loop's last turn. The vectors that matter are spelled out.
+_PLAIN_LOOPS = """// Intel's loop vectoriser can store beyond a loop's last turn.
 #if defined(__clang__) && !defined(POCL_DEVICE_ADDRESS_BITS)
 #define for _Pragma("clang loop vectorize(disable)") for
 #endif"""

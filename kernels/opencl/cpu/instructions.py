@@ -32,7 +32,8 @@ def attributes(target: Target) -> str:
     names = ",".join(name for flag, name in EXTENSIONS.items() if flag in target.features)
     if not names:
         return plain
-    return f'#if {_is_native(target)}\n{plain} __attribute__((flatten, target("{names}")))\n#else\n{plain}\n#endif'
+    extended = f'{plain} __attribute__((flatten, target("{names}")))'
+    return f"#if {_is_native(target)}\n{extended}\n#else\n{plain}\n#endif"
 
 
 def include_macros(code: Code) -> None:
