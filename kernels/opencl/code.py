@@ -101,6 +101,13 @@ class Code:
         self.line(f"const int {name} = {value if isinstance(value, str) else self.text(value)};")
         return Symbol(name, 0, limit).size
 
+    def moved_inside(self, stem: str, start: Size, length: Size, extent: Size) -> Size:
+        """The start of a piece of `length`. One that would pass the end overlaps the piece before instead."""
+        last = extent - length
+        return self.integer(
+            stem, start if sizes.same(extent % length, 0) else sizes.minimum(start, last), last + 1
+        )
+
     def decode(self, flat: Size, axes: Sequence[Axis]) -> dict[Symbol, Size]:
         """The index along each axis of a row-major position among them."""
         index = indexing.unflatten(flat, [axis.extent for axis in axes])

@@ -208,11 +208,11 @@ def _rows(step: Loop, reductions: list[Reduce], target: Target) -> Kernel:
     passes = _Passes(code, 1 if across in rows else 16)
     per_tile = items_per_tile(target, length * width)
     with items(code, order, per_tile):
-        start = code.index(piece.index) * width if across in rows else 0
-        if across in rows and not sizes.same(across.extent % width, 0):
-            start = code.integer(
-                "start", sizes.minimum(start, across.extent - width), across.extent - width + 1
-            )
+        start = (
+            code.moved_inside("start", code.index(piece.index) * width, width, across.extent)
+            if across in rows
+            else 0
+        )
         with code.vector(across, start, width):
             for reduction in reductions:
                 code.hoist(reduction.args[0], set(rows))

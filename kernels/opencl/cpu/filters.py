@@ -187,8 +187,7 @@ class _Filter:
         """A loop over the first elements of a line's runs. The last is moved back to end with the line."""
         code, pixels = self.code, _run_pixels(line, self.target)
         with code.loop("run", ceil_div(x.extent, pixels)) as run:
-            last = x.extent - pixels
-            yield code.integer("x", sizes.minimum(run * pixels, last), last + 1) * line.channels
+            yield code.moved_inside("x", run * pixels, pixels, x.extent) * line.channels
 
     def _start_sums(self, step: Stencil, line: Line) -> list[Printed]:
         code, width = self.code, self.target.width

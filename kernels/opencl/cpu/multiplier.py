@@ -168,11 +168,7 @@ class Multiplier:
         # Copies of a fixed, small size become a few moves. The last overlaps the one before.
         (source, _), length = self._pointer(), min(inner.extent, 64 // size)
         with code.loop("piece", ceil_div(inner.extent, length)) as piece:
-            at = (
-                piece * length
-                if inner.extent % length == 0
-                else sizes.minimum(piece * length, inner.extent - length)
-            )
+            at = code.moved_inside("at", piece * length, length, inner.extent)
             with code.bind({inner: at}):
                 to = code.at(store.buffer, code.index(store.address))
             code.line(f"__builtin_memcpy({to}, {code.at(source, at)}, {length * size});")

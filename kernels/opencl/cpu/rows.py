@@ -63,12 +63,12 @@ class Overlapping(Blocks):
         return first_row // self.line * per_line, stop_row // self.line * per_line
 
     def span(self, code: Code, block: Size) -> Span:
-        per_line, last = ceil_div(self.line, self.height), self.line - self.height
+        per_line = ceil_div(self.line, self.height)
         line, block = (
             (0, block) if sizes.same(self.line, self.rows) else (block // per_line, block % per_line)
         )
         first = code.integer("line", line, self.rows // self.line) * self.line
-        first += code.integer("row", minimum(block * self.height, last), last + 1)
+        first += code.moved_inside("row", block * self.height, self.height, self.line)
         return first, first + self.height - 1
 
 

@@ -8,7 +8,7 @@ from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl import loops
 from onnx_exec.kernels.opencl.cpu.lines import has_few
 from onnx_exec.kernels.opencl.cpu.squares import square
-from onnx_exec.kernels.opencl.expr import Reduce, step_along
+from onnx_exec.kernels.opencl.expr import Load, Reduce, step_along, walk
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
 from onnx_exec.kernels.opencl.steps import Kernel, Loop
@@ -21,7 +21,9 @@ SIDE = 64
 def generate(step: Loop, reductions: list[Reduce], target: Target) -> Kernel | None:
     store, width = step.store, target.width
     written = next((axis for axis in step.axes if sizes.same(step_along(store.address, axis), 1)), None)
-    if written is None or reductions:
+    # Squares overlap, so a scatter that adds to what is there would add twice.
+    in_place = any(isinstance(x, Load) and x.buffer is store.buffer for x in walk(store))
+    if written is None or reductions or in_place:
         return None
     read = loops.best_axis(store.value, step.axes, target)
     if loops.access_cost(store.value, written, target) < loops.access_cost(store.value, read, target) + 0.5:
@@ -72,10 +74,9 @@ def _in_squares(step: Loop, read: Axis, written: Axis, target: Target) -> Kernel
         starts = {}
         for axis, block in blocks.items():
             first, squares = code.index(block.index) * (SIDE // width), ceil_div(axis.extent, width)
-            stop, last = sizes.minimum(first + SIDE // width, squares), axis.extent - width
+            stop = sizes.minimum(first + SIDE // width, squares)
             at = stack.enter_context(code.loop("square", stop, first, limit=squares))
-            # The last square overlaps the one before.
-            starts[axis] = code.integer("start", sizes.minimum(at * width, last), last + 1)
+            starts[axis] = code.moved_inside("start", at * width, width, axis.extent)
         rows = square(code, store.value, (read, starts[read]), (written, starts[written]), turned=True)
         with (
             code.loop("i", width, unroll=width) as i,

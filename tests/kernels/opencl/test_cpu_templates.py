@@ -110,3 +110,11 @@ def test_a_short_last_block_writes_nothing_beyond_its_rows(cpu, monkeypatch):
         assert_same([y.numpy() for y in session.dispatch(feeds)], reference(model, feeds))
     assert (np.array(margins) == 0x5A).all()
     assert any(step.detail.startswith("gemm") for step in session.profile(feeds))
+
+
+def test_a_scatter_adds_transposed_updates_once(cpu):
+    text = """g (float[21, 19] x, float[19, 20] a, float[19, 20] b) => (y) {
+        c = Add(a, b)  t = Transpose(c)  y = ScatterND<reduction = "add">(x, rows, t)
+    }"""
+    feeds = {"x": normal(21, 19), "a": normal(19, 20), "b": normal(19, 20, seed=1)}
+    check(parse(text, rows=np.arange(20)[:, None]), feeds, cpu)
