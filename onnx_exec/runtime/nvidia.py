@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import pyopencl as cl
 
@@ -17,14 +18,14 @@ class Driver:
         # Linux finds the functions of the ICD loader through the library that links to it.
         self._queue, self._library = queue, ctypes.CDLL(cl._cl.__file__)
         find = self._library.clGetExtensionFunctionAddressForPlatform
-        find.restype, find.argtypes = _POINTER, [_POINTER, ctypes.c_char_p]
         signature = ctypes.CFUNCTYPE(_POINTER, _POINTER, _BITS, _BITS, ctypes.c_size_t, _POINTER, _POINTER)
-        self._create = signature(find(queue.device.platform.int_ptr, b"clCreateBufferNV"))
+        find.restype, find.argtypes = signature, [_POINTER, ctypes.c_char_p]
+        self._create = find(queue.device.platform.int_ptr, b"clCreateBufferNV")
 
     def buffer(self, flags: int, own_flags: int, nbytes: int, address: int | None = None) -> cl.Buffer:
         if not (handle := self._create(self._queue.context.int_ptr, flags, own_flags, nbytes, address, None)):
             raise MemoryError
-        return cl.Buffer.from_int_ptr(handle, retain=False)
+        return cast(cl.Buffer, cl.Buffer.from_int_ptr(handle, retain=False))
 
     def launcher(self, kernel: cl.Kernel, items: int, threads: int) -> Callable[[], int]:
         """Enqueues the kernel, and returns an error's code. It makes no event, which costs the GPU 2 µs."""
