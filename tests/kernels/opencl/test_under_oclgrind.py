@@ -18,7 +18,7 @@ def findings(tmp_path):
         # Oclgrind cannot run what the compiler makes of `restrict`, or a prefetch.
         options = "-Drestrict= -D__builtin_prefetch(...)="
         # The optimiser drops a load that nothing uses, and so hides one that is out of bounds.
-        options += " -cl-opt-disable" * (target == "cpu_in_one_launch")
+        options += " -cl-opt-disable" * target.startswith("cpu")
         log, checks = tmp_path / "log", [] if target in IN_ONE_LAUNCH else ["--data-races"]
         oclgrind = [
             "oclgrind",
