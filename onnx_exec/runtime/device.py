@@ -18,6 +18,8 @@ class Device:
     kind = "numpy"
     # How many times faster it multiplies bytes than floats.
     byte_speed = 0.0
+    # What its driver raises.
+    failures: tuple[type[Exception], ...] = ()
 
     def tensor(self, array: Any) -> DeviceTensor:
         """A copy of the array that lives on this device."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnx_exec.errors import NumericError
+from onnx_exec.errors import DeviceError, NumericError
 from onnx_exec.interpreter.draws import Draws
 from onnx_exec.interpreter.walk import Environment, Interpreter, read
 from onnx_exec.ir import dtypes
@@ -57,11 +57,20 @@ class Executor:
         self, env: Environment, profile: list[ProfiledStep] | None = None, on_device: bool = False
     ) -> list[Any]:
         """The graph's outputs. `env` holds its inputs, and is used up."""
-        if not on_device:
+        try:
+            if on_device:
+                return self._dispatch(env, profile)
             return _on_host(_Call(self, profile).run(self.graph, env, on_device))
-        # An output must not be an input, or another output, that the caller may write or release.
+        except self.device.failures as error:
+            raise DeviceError(
+                f"{self.device.name} failed while running the model: {error}. "
+                "If it is short of memory, use smaller inputs. Otherwise try another device."
+            ) from error
+
+    def _dispatch(self, env: Environment, profile: list[ProfiledStep] | None) -> list[Any]:
+        """An output must not be an input, or another output, that the caller may write or release."""
         taken = list(env.values())
-        for x in _Call(self, profile).run(self.graph, env, on_device):
+        for x in _Call(self, profile).run(self.graph, env, on_device=True):
             shared = isinstance(x, DeviceTensor) and any(x is other for other in taken)
             taken.append(self.device.tensor(x) if shared or isinstance(x, np.ndarray) else x)
         return taken[len(taken) - len(self.graph.outputs) :]

@@ -48,6 +48,8 @@ BAD_INDEX = (
 class OpenCLDevice(Device):
     """With `shares_memory`, kernels work on NumPy arrays in place; otherwise memory is OpenCL buffers."""
 
+    failures = (cl.Error,)
+
     def __init__(self, handle: cl.Device, identifier: str, kind: str, target: Target | None = None) -> None:
         self.handle, self.id, self.kind = handle, identifier, kind
         self.name = f"{handle.name.strip()} ({handle.platform.name.strip()})"

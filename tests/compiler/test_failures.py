@@ -5,12 +5,13 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pyopencl as cl
 import pytest
-from graphs import normal, parse
+from graphs import check, normal, parse
 from targets import variant_of
 
 import onnx_exec
-from onnx_exec.errors import BuildError, InputError, LimitError, NumericError
+from onnx_exec.errors import BuildError, DeviceError, InputError, LimitError, NumericError
 from onnx_exec.kernels.opencl import functions
 
 X = normal(5, 3)
@@ -118,3 +119,14 @@ def test_names_from_the_model_stay_out_of_the_source(cpu):
     session = onnx_exec.InferenceSession(model, cpu, small_work_on_host=False)
     for length in 3, 4:
         assert "secret" not in session.profile({"secret_in": normal(length)})[0].source
+
+
+def test_a_failed_launch_names_the_device_and_leaves_the_session_usable(cpu, monkeypatch):
+    model, feeds = parse("g (float[99] x) => (y) { y = Neg(x) }"), {"x": normal(99)}
+    session, launch = check(model, feeds, cpu), cl.enqueue_nd_range_kernel
+    with monkeypatch.context() as patch, pytest.raises(DeviceError, match=r"failed while running.*INVALID"):
+        patch.setattr(
+            cl, "enqueue_nd_range_kernel", lambda queue, kernel, *_: launch(queue, kernel, (3,), (2,))
+        )
+        session.run(None, feeds)
+    np.testing.assert_array_equal(session.run(None, feeds)[0], -feeds["x"])

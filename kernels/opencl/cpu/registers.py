@@ -104,9 +104,7 @@ class Block:
         code = self.code
         if self.dot.pack == 1:
             return code.load(buffer, address, width)
-        # The numbers in a word were stored as another type, and it may start at any of them.
-        code.helpers["word"] = "typedef int __attribute__((may_alias, aligned(1))) word;"
-        words = code.vector_at("int" if width > 1 else "word", code.at(buffer, address), width)
+        words = code.vector_at("int", code.at(buffer, address), width)
         return Printed(code.let(c_type(dtypes.INT32, width), words, reuse=False), width)
 
     def _multiply(self, rows: Rows, columns: Buffer, address: Size) -> None:

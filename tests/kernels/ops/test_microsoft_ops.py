@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from graphs import check, check, normal, parse, reference
+from graphs import check, normal, parse, reference
 from node_lists import assert_refused, check_nodes, ints, model_of
 from onnxruntime import quantization
 
