@@ -47,6 +47,11 @@ CASES = {
             "u": weights(40, 40, 1, 1),
         },
     ),
+    "same": Case(
+        ("N", 8, 6, 7),
+        "a = Conv(x, w)  b = Conv<pads=[1,0,2,3], dilations=[1,2]>(a, v)  y = Conv(b, u)",
+        {"w": weights(128, 8, 1, 1), "v": weights(24, 128, 3, 2), "u": weights(8, 24, 1, 1)},
+    ),
     "grouped": Case((1, 16, "N"), "y = Conv<group=2, pads=[1,1]>(x, w)", {"w": weights(12, 8, 3)}),
     "gemm_of_inputs": Case(
         (2, "N", 5), "a = Transpose<perm=[0,2,1]>(x)  b = MatMul(x, a)  y = MatMul(b, x)", {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -146,6 +147,16 @@ def _padded_copy(
     return steps, expr.rewriter(moved)(a)
 
 
+def _with_channels_last(x: Value, elements: Elements) -> tuple[list[Step], Callable[[Index], Expr]]:
+    """An image that lies in planes is copied, so that not each of its taps has to gather the channels."""
+    axes = axes_of(shape_of(x))
+    element = elements.at(x, index_of(axes))
+    if not isinstance(element, Load) or expr.spread(element.address, axes[1]) <= 1:
+        return [], partial(elements.at, x)
+    copy, load = materialise(element, [axes[n] for n in channels_last(len(axes))], element.buffer.dtype)
+    return [copy], lambda index: expr.rewriter(dict(zip(axes, index, strict=True)))(load)
+
+
 def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     x, w = operands(node)
     window, shape, groups = node.attrs["window"], shape_of(node.output), node.attrs["group"]
@@ -156,24 +167,27 @@ def _conv(node: Node, elements: Elements, target: Target) -> Anchor:
     b = elements.at(w, (filter_, channel.index, *index_of(taps)))
     before: list[Step] = []
     total, narrow = _total(node, [image, group, column, *spatial]), _narrow(elements, x, w)
+    read: Callable[[Index], Expr] = partial(elements.at, x)
     if copies_input(node):
         before, a = _padded_copy(node, elements, (image, channel), at, float_dot(narrow, target).operand)
     else:
-        element = elements.at(x, (image.index, source, *at))
+        if target.is_cpu and sizes.product(window.kernel) >= 2 * sizes.product(window.strides):
+            before, read = _with_channels_last(x, elements)
+        element = read((image.index, source, *at))
         axes = zip(at, shape_of(x)[2:], window.pads, strict=True)
         edges = [(i, extent) for i, extent, pads in axes if not all(sizes.same(pad, 0) for pad in pads)]
         a = expr.guarded(edges, element, Const(0, element.dtype))
     whole, inputs = None, [image, channel, *axes_of(shape_of(x)[2:], "y")]
     unrolls = copies_input(node) and not target.is_cpu
     if (groups == 1 or target.is_cpu) and (unrolls or not copies_input(node)):
-        element = elements.at(x, (image.index, source, *index_of(inputs[2:])))
+        element = read((image.index, source, *index_of(inputs[2:])))
         whole = Image(inputs, element, window, [*taps, channel])
 
     def finish(store: Store) -> list[Step]:
         step = Product(
             [group], [image, *spatial], column, [*taps, channel], a, b, total, store, narrow, whole
         )
-        return (windows.unrolled(step) if unrolls else None) or [*before, step]
+        return (windows.with_vectors(step) if unrolls else None) or [*before, step]
 
     return Anchor((image.index, filter_, *index_of(spatial)), channels_last(len(shape)), total, finish)
 

@@ -12,6 +12,8 @@ from onnx_exec.ir.graph import Graph, Node, Value
 
 # The arithmetic that moves into the joint product, in order, and the operand with which each does nothing.
 _NEUTRAL = {"add": -0.0, "multiply": 1.0}
+# A plan keeps its joint weights on the host. Larger products fill a device by themselves.
+MAX_BYTES = 1 << 24
 
 
 class _Sibling(NamedTuple):
@@ -31,7 +33,7 @@ def join_siblings(graph: Graph) -> None:
         if sibling := _as_sibling(node, readers, graph.outputs):
             families[node.inputs[0], sibling.weights.dtype, sibling.storage].append(sibling)
     inserted, skipped = dict[Node, list[Node]](), dict[Value, Value]()
-    for family in (family for family in families.values() if len(family) > 1):
+    for family in (family for family in families.values() if len(family) > 1 and _is_modest(family)):
         inserted[family[0].product] = nodes = _joint_product(family)
         start = 0
         for product, tail, storage in family:
@@ -44,6 +46,10 @@ def join_siblings(graph: Graph) -> None:
                 skipped[node.output].storage = storage
     graph.nodes = [made for node in graph.nodes for made in (*inserted.get(node, ()), node)]
     graph.substitute(skipped)
+
+
+def _is_modest(family: Sequence[_Sibling]) -> bool:
+    return sum(sibling.weights.nbytes for sibling in family) <= MAX_BYTES
 
 
 def _as_sibling(

@@ -166,7 +166,7 @@ class BufferPlan(Plan):
         for x in (*holders, flag):
             if isinstance(x, Mailbox):
                 event = x.fetch(queue, event)
-        arrays = [x if isinstance(x, Mailbox) else x.numpy() for x in holders]
+        arrays: list[Any] = [x if isinstance(x, Mailbox) else x.numpy() for x in holders]
         self._wait(event, flag)
         device.synchronize()
         for n, (shape, buffer) in enumerate(ends):

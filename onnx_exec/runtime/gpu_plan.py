@@ -27,16 +27,12 @@ class GpuPlan(BufferPlan):
         self._region_count = 1 + len(self.schedule.inputs) + len(self.schedule.outputs) + len(self.blocks)
         room = program.CHAIN_WORDS - program.LINK_OPERANDS - len(self.schedule.symbols)
         allowed = self._region_count <= program.MAX_REGIONS
-        able = [
-            False,
-            *(allowed and kernel.chained and len(kernel.operands) <= room for kernel in kernels),
-            False,
-        ]
+        able = [allowed and kernel.chained and len(kernel.operands) <= room for kernel in kernels]
         # A chain is slower than a launch of its own for one kernel, and for one that overfills the device.
         self._chained = [
             own
             and (before or after if estimate(kernel.tiles) <= self.device.target.units else before and after)
-            for kernel, before, own, after in zip(kernels, able, able[1:], able[2:])
+            for kernel, before, own, after in zip(kernels, [False, *able], able, [*able[1:], False])
         ]
         kernels = [replace(kernel, chained=chained) for kernel, chained in zip(kernels, self._chained)]
         return program.assemble(kernels, notes, self.schedule.symbols, self._region_count, self.device.target)
@@ -83,23 +79,10 @@ class GpuPlan(BufferPlan):
                 (written if writes else read).add(place)
             first, tickets = tickets, tickets + binding.tiles[position]
             words += [self.code.functions[position], first, tickets, needed]
-            words += [program.LINK_OPERANDS + len(operands), *self._addresses(binding, position)]
+            row = binding.table[self.rows[position] + ROW_OPERANDS : self.rows[position + 1]]
+            addresses = (row[::2] + 1 << program.REGION_SHIFT) + row[1::2]
+            words += [program.LINK_OPERANDS + len(operands), *addresses.tolist()]
         table = self.device.tensor(np.array(words, np.int64))
-        fixed = [
-            table.memory,
-            np.int32(len(words)),
-            np.int32(tickets),
-            self._counters.memory,
-        ]
-        groups = min(tickets, self.device.target.units)
-        return Call(
-            self.kernel(positions[0]),
-            fixed,
-            [FAULT, *range(self._region_count)],
-            groups,
-            self.device.target.threads,
-        )
-
-    def _addresses(self, binding: Binding, position: int) -> list[int]:
-        row = binding.table[self.rows[position] + ROW_OPERANDS : self.rows[position + 1]]
-        return ((row[::2] + 1 << program.REGION_SHIFT) + row[1::2]).tolist()
+        fixed = [table.memory, np.int32(len(words)), np.int32(tickets), self._counters.memory]
+        regions, target = [FAULT, *range(self._region_count)], self.device.target
+        return Call(self.kernel(positions[0]), fixed, regions, min(tickets, target.units), target.threads)

@@ -11,7 +11,7 @@ from onnx_exec.runtime.gpu_plan import GpuPlan
 from onnx_exec.runtime.plan import Binding
 
 # Below this many bytes of inputs, a second round of launches costs more than the overlap saves.
-LEAST_BYTES = 1 << 23
+LEAST_BYTES = 1 << 26
 
 
 class HalvedPlan:

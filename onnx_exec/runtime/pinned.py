@@ -1,5 +1,6 @@
 """Pinned memory: memory of the host that a GPU reads and writes several times faster than any other."""
 
+import contextlib
 import mmap
 import threading
 import weakref
@@ -104,6 +105,8 @@ class Pinned:
         if not has_room(self._blocks):
             self._blocks = lent
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
         address = np.frombuffer(memory).ctypes.data
         try:
             pin = self._driver.buffer(cl.mem_flags.USE_HOST_PTR, nvidia.PIN, size, address)

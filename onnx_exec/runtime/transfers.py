@@ -16,7 +16,7 @@ from onnx_exec.runtime.copiers import Copiers
 from onnx_exec.runtime.pinned import Pinned
 
 # A small copy takes one of the slots. A large one takes the area, in about so many waves.
-SLOTS, SLOT_BYTES, AREA_BYTES, WAVES = 8, 1 << 21, 1 << 26, 4
+SLOTS, SLOT_BYTES, AREA_BYTES, WAVES = 8, 1 << 21, 1 << 26, 2
 # Larger buffers go back to the driver at once, and so do all idle ones once they add up to the second figure.
 POOLED_BYTES, IDLE_BYTES = 1 << 26, 1 << 28
 # Memory on the device, and its bytes on the host.
@@ -92,8 +92,7 @@ class Transfers:
 
         with self._area_lock:
             # Dispatched work may still be using memory that has gone back to the pool.
-            cl.enqueue_barrier(self._side_queue, [cl.enqueue_marker(self._queue)])
-            self._queue.flush()
+            self._queue.finish()
             self._send([pair for group in groups for pair in group], self._side_queue, arrived)
 
     def _send(self, pairs: Sequence[Pair], queue: Any, arrived: Callable[[Any, cl.Event], None]) -> None:

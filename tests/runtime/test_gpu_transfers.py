@@ -85,8 +85,9 @@ def test_a_bad_index_fails_only_its_own_run(gpu):
     assert_same(session.run(None, good), reference(model, good))
 
 
-def test_threads_that_run_batches_in_halves_get_their_own_results(gpu, plans):
-    rows = halved_plan.LEAST_BYTES // 4096
+def test_threads_that_run_batches_in_halves_get_their_own_results(gpu, plans, monkeypatch):
+    monkeypatch.setattr(halved_plan, "LEAST_BYTES", 0)
+    rows = 2048
     model = parse(f"g (float[{rows},1024] x, float[{rows},1] z) => (y) {{ y = Add(x, z) }}")
     session, x = session_of(model, gpu), normal(rows, 1024)
 

@@ -28,7 +28,7 @@ from onnx_exec.kernels.opencl.steps import Kernel, Product, Stencil
 from onnx_exec.kernels.opencl.target import Target
 
 # A warp keeps all its weights in registers. A large convolution is faster by itself beyond the second depth.
-MAX_DEPTH, LARGE_DEPTH = 224, 64
+MAX_DEPTH, LARGE_DEPTH = 256, 64
 
 
 class Band(NamedTuple):
@@ -180,7 +180,8 @@ class _Band:
             ]
             sums.start_at(bias)
             for n, words in enumerate(operands):
-                multiply(code, dtype, "sums", words, [f"weights[{n * warps.n + j}]" for j in range(warps.n)])
+                columns = [f"weights[{n * warps.n + j}]" for j in range(warps.n)]
+                multiply(code, dtype, "sums", words, columns, reused=band.resident > 1)
             sums.finish(step.total, store)
         code.line(BARRIER)
 

@@ -1,6 +1,7 @@
 """Estimates of a product's time under each tiling. The rates are fitted to timings on an H200."""
 
 import operator
+from dataclasses import replace
 from typing import NamedTuple
 
 from onnx_exec.ir.sizes import ceil_div
@@ -85,7 +86,9 @@ class _PipedRates(NamedTuple):
     memory: float
 
 
-_PIPED = _PipedRates(4200, 303, 17.2, 0.949, 0.685, 0.457, 1.03, 416, 98.5, 208, 2.31, 0.463)
+_PIPED = _PipedRates(4200, 319, 14, 1.06, 0.548, 1.22, 1.11, 436, 123, 204, 1.75, 0.363)
+# How many times slower a row is copied in small pieces.
+_SCATTERED = 6
 
 
 def _slowest(*times: float, sharpness: int = 4) -> float:
@@ -95,18 +98,24 @@ def _slowest(*times: float, sharpness: int = 4) -> float:
 
 def _piped_nanoseconds(shape: Shape, tiling: Piped, target: Target, rates: _PipedRates = _PIPED) -> float:
     height, width = tiling.warps.height, tiling.warps.width
+    rows, copied, ahead = shape.rows, height * (_SCATTERED if shape.scattered else 1.0), tiling.stages - 1
+    if grid := tiling.grid:
+        rows, ahead = grid.positions, ahead * len(grid.shifts)
+        copied = grid.lines(height) / len(grid.shifts)
     stage = _slowest(
-        height * (width / 1000 * rates.sums + rates.read),
-        height * rates.copied,
-        (height * rates.rows + (not tiling.kept) * width * rates.columns) * tiling.groups / target.units,
-        rates.latency / (tiling.stages - 1),
+        height * (width / 1000 * rates.sums + rates.read * (0.4 if grid else 1)),
+        copied * rates.copied,
+        (min(copied, height) * rates.rows + (not tiling.kept) * width * rates.columns)
+        * tiling.groups
+        / target.units,
+        rates.latency / ahead,
     )
     products = rates.tile + ceil_div(shape.depth, STAGE) * stage
     late = max(shape.reads - 2 * tiling.early_vectors / (tiling.warps.m * tiling.warps.n), 0)
     per_result = rates.stores + late * rates.reads + shape.calls * rates.calls
     alone = products + height * width / 1000 * per_result / tiling.members
     steady = alone if tiling.teams == 1 else _slowest(products, alone / tiling.teams, sharpness=8)
-    later_tiles = ceil_div(shape.tiles(height, width, 1), tiling.groups) - 1
+    later_tiles = ceil_div(replace(shape, rows=rows).tiles(height, width, 1), tiling.groups) - 1
     elements = shape.matrices * shape.rows * (shape.depth / shape.overlap + shape.columns * (1 + shape.reads))
     memory = elements / 1000 * rates.memory + alone / 2
     return rates.launch + _slowest(alone + later_tiles * steady, memory, sharpness=3)
@@ -118,7 +127,11 @@ def nanoseconds(shape: Shape, tiling: Direct | Staged | Piped, target: Target) -
     else:
         time = sum(map(operator.mul, _work(shape, tiling, target), _NANOSECONDS[type(tiling), tiling.small]))
         # These rates were fitted without the piped template, and are too low beside its own.
-        time *= 1.3 if "roles" in target.features and shape.copies and not tiling.small else 1
+        time *= (
+            1.3
+            if "roles" in target.features and shape.copies and not (tiling.small or shape.scattered)
+            else 1
+        )
     if not (isinstance(tiling, Direct) or shape.copies):
         # Staging an `a` that cannot be copied takes a step of its own.
         time += 3500 + shape.matrices * shape.rows * shape.depth / (5 * target.units)

@@ -21,12 +21,21 @@ from onnx_exec.kernels.opencl.target import Target
 
 
 def multiply(
-    code: GpuPrinter, dtype: np.dtype, sums: str, rows: Sequence[str], columns: Sequence[str]
+    code: GpuPrinter,
+    dtype: np.dtype,
+    sums: str,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    reused: bool = False,
 ) -> None:
-    """Add a chunk's products to the sums. The operands are each lane's uint4, eight rows or columns apart."""
+    """Add a chunk's products to the sums. The operands are each lane's uint4, eight rows or columns apart.
+
+    Rows that are `reused` are worth the registers that putting their words in order takes.
+    """
+    join = "fragment" if reused else "(uint4)"
     for first, second in ("xy", "zw"):
         a = [
-            f"fragment({top}.{first}, {bottom}.{first}, {top}.{second}, {bottom}.{second})"
+            f"{join}({top}.{first}, {bottom}.{first}, {top}.{second}, {bottom}.{second})"
             for top, bottom in zip(rows[::2], rows[1::2])
         ]
         multiply_fragments(code, dtype, sums, a, [f"{column}.{first}{second}" for column in columns])

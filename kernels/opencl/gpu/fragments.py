@@ -57,15 +57,23 @@ class Warps:
 
 
 class Fragments:
-    """Declares the array `sums`. `place` gives the spots of some columns in one of the tile's rows."""
+    """Declares the array `sums`. `place` gives the spots of some columns in one of the tile's rows.
+
+    A warp's fragments lie one below the other or, if they are `grouped` as wgmma has them, 64 rows apart.
+    """
 
     def __init__(
-        self, code: GpuPrinter, warps: Warps, place: Callable[[Size, Size, int], list[Spot]]
+        self,
+        code: GpuPrinter,
+        warps: Warps,
+        place: Callable[[Size, Size, int], list[Spot]],
+        grouped: bool = False,
     ) -> None:
         self.code, self.warps = code, warps
         self.lane = code.integer("lane", code.thread % 32, 32)
         warp = code.integer("warp", code.thread // 32, code.target.threads // 32)
-        self.first_row = code.integer("top", warp % warps.rows, warps.rows) * 16 * warps.m
+        down, self._apart = code.integer("top", warp % warps.rows, warps.rows), 64 if grouped else 16
+        self.first_row = down * 16 * warps.m - grouped * (down % 4) * 16 * (warps.m - 1)
         self.first_fragment = (
             code.integer("left", warp // warps.rows % warps.columns, warps.columns) * warps.n
         )
@@ -80,7 +88,9 @@ class Fragments:
 
     def rows(self) -> list[Size]:
         """This lane's rows in the tile."""
-        return [self.first_row + 8 * n + self.group for n in range(2 * self.warps.m)]
+        return [
+            self.first_row + self._apart * m + n + self.group for m in range(self.warps.m) for n in (0, 8)
+        ]
 
     def _held(self) -> list[tuple[Size, Size, list[str]]]:
         """The row, the first column and the sums of each of this lane's vectors."""

@@ -75,9 +75,8 @@ def _product_tilings(step: Product, target: Target) -> Sequence[Any]:
     matrices = Matrices(step)
     if step.narrow is not None and "mma" in target.features:
         copies = stages.can_copy(matrices, step.narrow, target)
-        return (norms.tilings if step.producer else tiling.tensor_tilings)(
-            Shape.of(matrices, 8, copies, target), target
-        )
+        shape = Shape.of(matrices, 8, copies, target)
+        return norms.tilings(shape, target) if step.producer else tiling.tensor_tilings(shape, target)
     shape = Shape.of(matrices, 4, False, target)
     # A plain reduction wastes less on a single row or very few columns.
     return [] if shape.rows == 1 or shape.columns < 4 else tiling.portable_tilings(shape, target)

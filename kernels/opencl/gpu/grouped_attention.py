@@ -166,10 +166,7 @@ class _Attention:
         """Start to copy some rows to the lines from `slot` on. What the operand lacks becomes zeros."""
         code, pieces = self.code, x.line // 16
         line, piece = code.thread // pieces, code.thread % pieces
-        swizzled = code.integer(
-            "piece", f"{code.text(piece)} ^ {code.text(code.thread // 8 % pieces)}", pieces
-        )
-        to = x.start + x.offset(slot + line, 0) + swizzled * 16
+        to = x.start + x.offset(slot + line, 0) + code.swizzled(code.thread, pieces) * 16
         for done in range(0, rows, code.target.threads // pieces):
             with code.when([(done + line, rows)]):
                 row, exists = code.clamp("row", first + done + line, x.down.extent)

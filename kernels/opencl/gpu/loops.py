@@ -17,7 +17,6 @@ from onnx_exec.kernels.opencl.target import Target
 WARP = 32
 # The most vectors that a work-item has in flight.
 UNROLL = 8
-LATE, RESIDENT = 1, 0
 
 
 def generate(step: Loop, target: Target) -> list[Kernel]:
@@ -88,6 +87,7 @@ class Rows:
         thread = self.code.thread
         self.member = thread // self.teams if self.across else thread % self.team
         self.local_bytes = 0
+        # With many groups to hide latency, registers are better spent on those than on early weights.
         self._is_large = estimate(self.items) > 2 * target.units * self.teams
 
     def _pass_width(self, axes: Sequence[Axis]) -> int:
@@ -116,9 +116,7 @@ class Rows:
         for tests in self.results(tile.index * self.teams):
             self.code.store_if(tests, self.step.store)
         label = f"reduce {extents(self.rows)} over {extents(self.reductions[0].over)}"
-        return self.code.finished(
-            label, tile.extent, self.local_bytes, RESIDENT * self._is_large * (not self.across)
-        )
+        return self.code.finished(label, tile.extent, self.local_bytes)
 
     def results(self, first: Size) -> Iterator[list[str]]:
         """Reduce the items from `first` on. Then yield at each vector to store, the tests that it exists."""
@@ -126,7 +124,7 @@ class Rows:
         team = code.thread % self.teams if self.across else code.thread // self.team
         row = code.spot("item", first + team, self.rows, self.axis, self.width)
         with code.visit(row):
-            if self._is_short(self.rest) and not (self._is_large and LATE):
+            if self._is_short(self.rest) and not self._is_large:
                 code.preload(store, self._spots(self.rest), weights=True)
             code.line(WAIT)
             for reduction in self.reductions:

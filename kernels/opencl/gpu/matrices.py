@@ -42,7 +42,8 @@ class Matrices:
     def __init__(self, step: Product) -> None:
         if load := expr.heaviest_load(step.a):
             step = replace(step, depth=sorted(step.depth, key=lambda axis: -expr.spread(load.address, axis)))
-        self._whole, self.step = step, step.merged()
+        # The product as it was given, and over as few axes as possible.
+        self.whole, self.step = step, step.merged()
         self.rows, self.columns, self.depth = count(step.rows), step.column.extent, count(step.depth)
         self.part = Axis("part", 1)
         self.before: list[Loop] = []
@@ -102,7 +103,7 @@ class Matrices:
 
     def pack(self, layout: Layout, dtype: np.dtype) -> tuple[Buffer, Size]:
         """A buffer with `b` in this layout, padded with zeros, and where the present matrix starts."""
-        whole, digits = self._whole, [Axis(name, extent) for name, extent, _ in layout]
+        whole, digits = self.whole, [Axis(name, extent) for name, extent, _ in layout]
         batch = self.step.batch
         start = position(batch) * count(digits)
         weights = expr.constant_view(whole.b, [*whole.batch, *whole.depth, whole.column])
@@ -144,10 +145,10 @@ class Matrices:
         )
         return [*before, main, *after]
 
-    def grid(self, height: int, width: int) -> tuple[list[Axis], Axis, Axis]:
+    def grid(self, height: int, width: int, rows: Size | None = None) -> tuple[list[Axis], Axis, Axis]:
         """The axes that tiles are numbered along, and those of them that count row blocks and panels."""
         block, panel = (
-            Axis("block", ceil_div(self.rows, height)),
+            Axis("block", ceil_div(self.rows if rows is None else rows, height)),
             Axis("panel", ceil_div(self.columns, width)),
         )
         return [*self.step.batch, self.part, block, panel], block, panel

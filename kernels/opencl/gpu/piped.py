@@ -14,7 +14,8 @@ from onnx_exec.ir.sizes import Size, Symbol
 from onnx_exec.kernels.opencl.gpu import warpgroups
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
 from onnx_exec.kernels.opencl.gpu.printer import BARRIER, GpuPrinter
-from onnx_exec.kernels.opencl.gpu.stages import ROW_BYTES, Stages
+from onnx_exec.kernels.opencl.gpu.shifted import ShiftedStages
+from onnx_exec.kernels.opencl.gpu.stages import Stages
 from onnx_exec.kernels.opencl.gpu.tiles import Piped
 from onnx_exec.kernels.opencl.steps import Kernel
 from onnx_exec.kernels.opencl.target import Target
@@ -32,16 +33,19 @@ class _Piped:
 
     def __init__(self, matrices: Matrices, dtype: np.dtype, tiling: Piped, target: Target) -> None:
         self.matrices, self.tiling, self.warps = matrices, tiling, tiling.warps
-        self.team_threads = 32 * self.warps.rows
-        threads = tiling.teams * self.team_threads + warpgroups.THREADS
-        self.code = GpuPrinter(replace(target, threads=threads), matrices.step.store)
-        self.stages = Stages(self.code, matrices, dtype, self.warps)
+        threads = (tiling.teams * tiling.members + 1) * warpgroups.THREADS
+        self.code = code = GpuPrinter(replace(target, threads=threads), matrices.step.store)
+        self.stages = (
+            ShiftedStages(code, matrices, dtype, self.warps, tiling.grid)
+            if tiling.grid
+            else Stages(code, matrices, dtype, self.warps)
+        )
         self.tiles, self.turns = count(self.stages.grid), self.stages.turns
         self.tile = Symbol("tile", 0, tiling.groups).size
 
     def kernels(self) -> list[Kernel]:
         code, tiling, warps = self.code, self.tiling, self.warps
-        code.line(f"local ulong *full = (local ulong *)(shared + {tiling.stage_bytes});")
+        code.line(f"local ulong *full = (local ulong *)(shared + {tiling.operand_bytes});")
         code.line(f"local ulong *spent = full + {tiling.stages}, *called = spent + {tiling.stages};")
         with code.block(f"if ({code.text(code.thread)} == 0)"):
             code.line(f"SET_UP_SIGNALS(full, {tiling.stages}, {warpgroups.THREADS + 1});")
@@ -58,10 +62,8 @@ class _Piped:
         with code.block(f"OTHERWISE({code.text(worker)} < {workers})"):
             code.line(f"TAKE_REGISTERS({multiplying});")
             self._multiply(worker)
-        kept = ", kept" * bool(tiling.kept)
-        label = self.matrices.label(
-            f"piped {tiling.teams} of {warps.height}x{warps.width}*{tiling.stages}{kept}"
-        )
+        notes = ", kept" * bool(tiling.kept) + ", shifted" * bool(tiling.grid)
+        label = self.matrices.label(f"piped {tiling.teams} of {warps.height}x{warps.width}{notes}")
         return self.matrices.kernels(code, code.finished(label, tiling.groups, tiling.local_bytes, 1, False))
 
     def _slot(self, item: Size, turn: Size) -> tuple[Size, str]:
@@ -71,31 +73,17 @@ class _Piped:
         return code.integer("slot", position % stages, stages), code.text(position // stages)
 
     def _weights_at(self, slot: Size, turn: Size) -> Size:
-        rows = (
-            self.tiling.stages * self.warps.height + (turn if self.tiling.kept else slot) * self.warps.width
-        )
-        return rows * ROW_BYTES
+        stage = turn if self.tiling.kept else slot
+        return self.tiling.stages * self.tiling.rows_bytes + 2 * stage * self.stages.weights_per_turn
 
     def _copy(self) -> None:
-        code, tiling, warps, thread = (
-            self.code,
-            self.tiling,
-            self.warps,
-            self.code.thread % warpgroups.THREADS,
-        )
-        # Each of a warpgroup's m products takes 16 rows from each warp.
-        firsts = [
-            ((first_warp + warp) * warps.m + m) * 16
-            for first_warp in range(0, warps.rows, 4)
-            for m in range(warps.m)
-            for warp in range(4)
-        ]
+        code, tiling, thread = self.code, self.tiling, self.code.thread % warpgroups.THREADS
         with code.loop("item", self.tiles, self.tile, tiling.groups, unroll=1) as item:
             place = self.stages.place(code.in_direction(item, self.tiles))
-            rows = self.stages.rows(place, firsts, thread)
+            rows = self.stages.rows(place, thread, warpgroups.THREADS)
             with code.loop("turn", self.turns, unroll=1) as turn:
                 slot, lap = self._slot(item, turn)
-                signal, nbytes = f"full + {code.text(slot)}", warps.width * ROW_BYTES
+                signal, nbytes = f"full + {code.text(slot)}", 2 * self.stages.weights_per_turn
                 code.line(f"AWAIT_SIGNAL(spent + {code.text(slot)}, {lap} - 1);")
                 with code.block(f"if ({code.text(thread)} == 0)"):
                     to, source = code.text(self._weights_at(slot, turn)), self.stages.weights(place, turn)
@@ -103,7 +91,7 @@ class _Piped:
                     if tiling.kept:
                         copy = f"if ({code.text(item)} < {tiling.groups}) {copy} else SIGNAL({signal});"
                     code.line(copy)
-                self.stages.copy_rows(place, rows, turn, slot * warps.height * ROW_BYTES, thread)
+                self.stages.copy_rows(place, rows, turn, slot * tiling.rows_bytes, thread)
                 code.line(f"SIGNAL_AFTER_COPIES({signal});")
         code.line("COMMIT_COPIES; AWAIT_COPIES(0);")
 
@@ -126,8 +114,8 @@ class _Piped:
                 with code.loop("turn", self.turns, unroll=1) as turn:
                     slot, lap = self._slot(item, turn)
                     code.line(f"AWAIT_SIGNAL(full + {code.text(slot)}, {lap});")
-                    row = slot * warps.height + member * warps.m * warpgroups.ROWS
-                    self.stages.start_products(row * ROW_BYTES, self._weights_at(slot, turn))
+                    own = member * warps.m * warpgroups.ROWS * self.stages.line_bytes
+                    self.stages.start_products(slot * tiling.rows_bytes + own, self._weights_at(slot, turn))
                     code.line("AWAIT_PRODUCTS(1);")
                     code.line(f"if (last >= 0) {leads} SIGNAL(spent + last);")
                     code.line(f"last = {code.text(slot)};")

@@ -176,6 +176,12 @@ class GpuPrinter(Printer):
             return None
         return self.at(load.buffer, start), ["0"] if tests is None else tests, fill.value
 
+    def swizzled(self, thread: Size, pieces: int) -> Size:
+        """Where a work-item's 16 bytes go in their line, if consecutive ones fill lines of so many pieces."""
+        return self.integer(
+            "piece", f"{self.text(thread % pieces)} ^ {self.text(thread // 8 % pieces)}", pieces
+        )
+
     def can_copy(self, x: Expr, dtype: np.dtype) -> bool:
         source = self.source(x, dtype)
         return source is not None and source[2] == 0

@@ -24,7 +24,7 @@ from onnx_exec.kernels.opencl.target import Target
 LINK_FUNCTION, LINK_FIRST, LINK_END, LINK_NEEDED, LINK_LENGTH, LINK_OPERANDS = range(6)
 REGION_SHIFT = 48
 # What `run` has room for, in local memory and among its arguments.
-CHAIN_WORDS, MAX_REGIONS = 2048, 64
+CHAIN_WORDS, MAX_REGIONS = 1536, 64
 CHAIN_BYTES = 8 * CHAIN_WORDS + 1024
 # The counters of tickets, finished tiles and groups that have left lie this many ints apart.
 COUNTER_INTS = 64

@@ -111,12 +111,12 @@ INLINE uint4 fragment(const uint x, const uint y, const uint z, const uint w) {
 #define RESIDENT(groups) __asm__ volatile("// resident: " #groups)
 #define HOPPER "// hopper: "
 
-// wgmma reads 8x8 blocks that lie so many bytes apart along the depth and across it, or swizzled lines of 64
-// or 128 bytes. Longer lines go on at the byte `next`. A description counts 16 bytes.
+// wgmma reads 8x8 blocks that lie so many bytes apart along the depth and across it, or swizzled lines of 32,
+// 64 or 128 bytes. Longer lines go on at the byte `next`. A description counts 16 bytes.
 #define DESCRIBE(pointer) (ADDRESS(pointer) >> 4 & 0x3fff)
 #define BLOCKS_AT(description, along, across) as_ulong((uint2)((description) + (along / 16 << 16), across / 16))
 #define LINES_AT(description, line, next) \
-    as_ulong((uint2)((description) + (next / 16 << 16), line / 2 | 128u / line << 30))
+    as_ulong((uint2)((description) + (next / 16 << 16), line / 2 | (line == 32 ? 3u : 128u / line) << 30))
 #define BEGIN_PRODUCTS __asm__ volatile(HOPPER "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_PRODUCTS __asm__ volatile(HOPPER "wgmma.commit_group.sync.aligned;" ::: "memory")
 #define AWAIT_PRODUCTS(left) __asm__ volatile(HOPPER "wgmma.wait_group.sync.aligned " #left ";" ::: "memory")

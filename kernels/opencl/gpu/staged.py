@@ -42,8 +42,8 @@ class _Staged:
         return self.matrices.kernels(code, main)
 
     def _locate(self, tile: Size) -> tuple[Place, list[Row]]:
-        place, firsts = self.stages.place(tile), range(0, self.warps.height, self.code.target.threads // 8)
-        return place, self.stages.rows(place, firsts, self.code.thread)
+        place = self.stages.place(tile)
+        return place, self.stages.rows(place, self.code.thread, self.code.target.threads)
 
     def _only_tile(self, place: Place, rows: list[Row]) -> None:
         code, step, sums = self.code, self.matrices.step, self.stages.sums(place)

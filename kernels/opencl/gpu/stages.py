@@ -4,7 +4,7 @@ A stage holds 64 depths. Rows of `a` are swizzled, and `b` is packed in 8x8 bloc
 ldmatrix and Hopper's wgmma read them without bank conflicts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx_exec.ir import sizes
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl.gpu import warpgroups
 from onnx_exec.kernels.opencl.gpu.fragments import Fragments, Warps
-from onnx_exec.kernels.opencl.gpu.matrices import Matrices
+from onnx_exec.kernels.opencl.gpu.matrices import Layout, Matrices
 from onnx_exec.kernels.opencl.gpu.printer import GpuPrinter, Spot
 from onnx_exec.kernels.opencl.target import Target
 
@@ -46,41 +46,51 @@ class Place(NamedTuple):
 class Stages:
     """A product's tiles, each of which goes through the depth in `turns` stages."""
 
+    # The bytes from one row of a stage to the next, and the blocks of 64 depths that `b` has in a stage.
+    line_bytes = ROW_BYTES
+    blocks: Size = 1
+
     def __init__(self, code: GpuPrinter, matrices: Matrices, dtype: np.dtype, warps: Warps) -> None:
-        self.code, self.matrices, self.dtype, self.warps = code, matrices, dtype, warps
-        self.grid, self._block, self.panel = matrices.grid(warps.height, warps.width)
         self.turns = ceil_div(matrices.depth, STAGE * matrices.part.extent)
-        fragment, column = warps.column_digits()
-        outer = [("n", self.panel.extent, warps.width), ("k", self.turns * matrices.part.extent, STAGE)]
-        self.packed, self._matrix = matrices.pack(
-            [*outer, *fragment, ("k", 8, 8), *column, ("k", 8, 1)], dtype
-        )
+        depth = [("k", self.turns * matrices.part.extent, STAGE)]
+        self._set_up(code, matrices, dtype, warps, matrices.rows, depth)
+
+    def _set_up(
+        self, code: GpuPrinter, matrices: Matrices, dtype: np.dtype, warps: Warps, rows: Size, depth: Layout
+    ) -> None:
+        self.code, self.matrices, self.dtype, self.warps = code, matrices, dtype, warps
+        self.grid, self._block, self.panel = matrices.grid(warps.height, warps.width, rows)
+        self.weights_per_turn = self.blocks * warps.width * STAGE
+        (fragment, column), panels = warps.column_digits(), ("n", self.panel.extent, warps.width)
+        layout = [panels, *depth, *fragment, ("k", 8, 8), *column, ("k", 8, 1)]
+        self.packed, self._matrix = matrices.pack(layout, dtype)
 
     def place(self, tile: Size) -> Place:
-        at, warps, part = self.code.decode(tile, self.grid), self.warps, self.matrices.part
-        top, left, first_turn = (
-            at[self._block] * warps.height,
-            at[self.panel] * warps.width,
-            at[part] * self.turns,
-        )
-        weights = (left * self.turns * part.extent + first_turn * warps.width) * STAGE
+        at, part = self.code.decode(tile, self.grid), self.matrices.part
+        first_turn = at[part] * self.turns
+        weights = (at[self.panel] * part.extent * self.turns + first_turn) * self.weights_per_turn
+        top, left = at[self._block] * self.warps.height, at[self.panel] * self.warps.width
         return Place(at, top, left, first_turn, sizes.substitute(self._matrix, at) + weights)
 
     def sums(self, place: Place) -> Fragments:
         def spots(row: Size, column: Size, width: int) -> list[Spot]:
-            return self.matrices.outputs(self.code, place.top + row, place.left + column, width)
+            return self._outputs(place.top + row, place.left + column, width)
 
-        return Fragments(self.code, self.warps, spots)
+        return Fragments(self.code, self.warps, spots, grouped="wgmma" in self.code.target.features)
 
-    def rows(self, place: Place, firsts: Sequence[int], thread: Size) -> list[Row]:
-        """The rows that a work-item copies. Eight work-items share each."""
+    def _outputs(self, row: Size, column: Size, width: int) -> list[Spot]:
+        return self.matrices.outputs(self.code, row, column, width)
+
+    def rows(self, place: Place, thread: Size, threads: int) -> list[Row]:
+        """The rows that one of so many work-items copies. Eight of them share each."""
+        firsts = range(0, self.warps.height, threads // 8)
         return [self.code.locate("row", place.top + n + thread // 8, self.matrices.step.rows) for n in firsts]
 
     def copy_rows(self, place: Place, rows: Sequence[Row], turn: Size, start: Size, thread: Size) -> None:
         """Start to copy a stage of `a` to the byte `start` of local memory."""
         code, piece, line = self.code, thread % 8, thread // 8
         spot = self.matrices.depth_spot(code, (place.first_turn + turn) * STAGE + piece * 8, 8)
-        swizzled = code.integer("piece", f"{code.text(piece)} ^ {code.text(line % 8)}", 8)
+        swizzled = code.swizzled(thread, 8)
         to, apart = start + line * ROW_BYTES + swizzled * 16, self.warps.height // len(rows) * ROW_BYTES
         for n, (row, exists) in enumerate(rows):
             with code.bind({**place.at, **row}), code.visit(spot):
@@ -88,7 +98,11 @@ class Stages:
 
     def weights(self, place: Place, turn: Size, offset: Size = 0) -> str:
         """A pointer into a stage of the packed weights."""
-        return self.code.at(self.packed, place.weights + turn * self.warps.width * STAGE + offset)
+        return self.code.at(self.packed, place.weights + turn * self.weights_per_turn + offset)
+
+    def _starts(self) -> Iterator[int]:
+        """The byte at which `a` starts, for each 16 depths of a stage."""
+        return iter(range(0, ROW_BYTES, 2 * warpgroups.DEPTH))
 
     def start_products(self, rows: Size, columns: Size) -> None:
         """Have a warpgroup multiply its operands, which start at these bytes of local memory."""
@@ -96,9 +110,11 @@ class Stages:
         code.line(f"const uint a = DESCRIBE(shared + ({code.text(rows)}));")
         code.line(f"const uint b = DESCRIBE(shared + ({code.text(columns)}));")
         code.line("BEGIN_PRODUCTS;")
-        for n in range(STAGE // warpgroups.DEPTH):
+        for n, start in enumerate(self._starts()):
+            block, k = divmod(n * warpgroups.DEPTH, STAGE)
+            b = f"BLOCKS_AT(b + {block * warps.width * ROW_BYTES // 16 + k}, 128, {8 * ROW_BYTES})"
             for m in range(warps.m):
-                a = f"LINES_AT(a + {2 * n + m * warpgroups.ROWS * ROW_BYTES // 16}, {ROW_BYTES}, 16)"
-                b = f"BLOCKS_AT(b + {16 * n}, 128, {8 * ROW_BYTES})"
+                first = start + m * warpgroups.ROWS * self.line_bytes
+                a = f"LINES_AT(a + {first // 16}, {self.line_bytes}, 16)"
                 warpgroups.multiply(code, self.dtype, 8 * warps.n, f"sums + {4 * m * warps.n}", a, b)
         code.line("COMMIT_PRODUCTS;")

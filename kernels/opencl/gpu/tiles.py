@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from onnx_exec.ir.indexing import count
+from onnx_exec.ir.indexing import count, estimate
 from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl.gpu.fragments import Warps
 from onnx_exec.kernels.opencl.gpu.matrices import Matrices
-from onnx_exec.kernels.opencl.gpu.stages import ROW_BYTES
+from onnx_exec.kernels.opencl.gpu.shifted import Grid, grid_of
+from onnx_exec.kernels.opencl.gpu.stages import ROW_BYTES, STAGE
 from onnx_exec.kernels.opencl.target import Target
 
 # The depths that the direct template reads at once.
@@ -30,22 +31,24 @@ class Shape:
     # The halves that the epilogue reads for each result, and the functions that it applies.
     reads: int
     calls: int
+    # Whether rows overlap in runs that do not fill a stage, which are slow to copy.
+    scattered: bool
+    grid: Grid | None
 
     @staticmethod
     def of(matrices: Matrices, width: int, copies: bool, target: Target) -> "Shape":
-        vectors, light = matrices.has_vectors(width), matrices.is_light(target)
-        fixed = all(
-            isinstance(n, int) for n in (count(matrices.step.batch), matrices.columns, matrices.depth)
-        )
+        step = matrices.step
         return Shape(
             *matrices.dimensions,
-            matrices.overlap,
-            vectors,
-            copies,
-            light,
-            fixed,
-            matrices.epilogue_reads,
-            matrices.epilogue_calls,
+            overlap=matrices.overlap,
+            vectors=matrices.has_vectors(width),
+            copies=copies,
+            light=matrices.is_light(target),
+            fixed=all(isinstance(n, int) for n in (count(step.batch), matrices.columns, matrices.depth)),
+            reads=matrices.epilogue_reads,
+            calls=matrices.epilogue_calls,
+            scattered=matrices.overlap > 1 and estimate(step.depth[-1].extent) < STAGE,
+            grid=grid_of(matrices) if copies else None,
         )
 
     def tiles(self, height: int, width: int, parts: int) -> int:
@@ -84,9 +87,11 @@ class Piped:
     warps: Warps
     teams: int
     stages: int
-    # The stages of a panel of weights that stays in local memory, if one does.
+    # The blocks of 64 depths in a panel of weights that stays in local memory, if one does.
     kept: int
     groups: int
+    # With one, stages are shifted.
+    grid: Grid | None = None
     parts = resident = 1
     small = False
 
@@ -96,12 +101,17 @@ class Piped:
         return self.warps.rows // 4
 
     @property
-    def stage_bytes(self) -> int:
-        return (self.stages * self.warps.height + (self.kept or self.stages) * self.warps.width) * ROW_BYTES
+    def rows_bytes(self) -> int:
+        """Those of `a` in one stage."""
+        return self.grid.stage_bytes(self.warps.height) if self.grid else self.warps.height * ROW_BYTES
+
+    @property
+    def operand_bytes(self) -> int:
+        return self.stages * self.rows_bytes + (self.kept or self.stages) * self.warps.width * ROW_BYTES
 
     @property
     def local_bytes(self) -> int:
-        return self.stage_bytes + 8 * (2 * self.stages + self.teams)
+        return self.operand_bytes + 8 * (2 * self.stages + self.teams)
 
     @property
     def early_vectors(self) -> int:

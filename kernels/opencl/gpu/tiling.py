@@ -71,7 +71,8 @@ def _staged_tilings(shape: Shape, target: Target) -> Iterator[Staged]:
 
 
 def _piped_tilings(shape: Shape, target: Target) -> Iterator[Piped]:
-    turns = ceil_div(shape.depth, STAGE)
+    # The signals take some local memory, and aligning it takes more.
+    turns, room = ceil_div(shape.depth, STAGE), (target.local_bytes - 2048) // ROW_BYTES
     # The teams, the warpgroups in each, and the fragments that a warp has registers for.
     for teams, members, most in ((2, 1, 48), (1, 2, 48), (3, 1, 24), (1, 3, 24), (2, 2, 16)):
         for m, n in itertools.product((1, 2), (4, 8, 12, 16, 24, 32)):
@@ -79,12 +80,15 @@ def _piped_tilings(shape: Shape, target: Target) -> Iterator[Piped]:
             panels, tiles = ceil_div(shape.columns, warps.width), shape.tiles(warps.height, warps.width, 1)
             if m * n > most or (n > 4 and panels * warps.width > 1.34 * shape.columns):
                 continue
-            room = (target.local_bytes - 256) // ROW_BYTES
             keeps = shape.fixed and shape.matrices == 1 and panels <= target.units < tiles
-            if keeps and (stages := min((room - turns * warps.width) // warps.height, 12)) >= 3:
-                yield Piped(warps, teams, stages, turns, target.units // panels * panels)
+            spare, keeping = room - turns * warps.width, target.units // panels * panels
+            if keeps and (stages := min(spare // warps.height, 12)) >= 3:
+                yield Piped(warps, teams, stages, turns, keeping)
             elif (stages := min(room // (warps.height + warps.width), 8)) >= 3:
                 yield Piped(warps, teams, stages, 0, min(target.units, tiles))
+            if keeps and shape.grid:
+                stages = min(spare * ROW_BYTES // shape.grid.stage_bytes(warps.height), 8)
+                yield from [Piped(warps, teams, stages, turns, keeping, shape.grid)] * (stages >= 3)
 
 
 @functools.lru_cache(1024)

@@ -1,67 +1,90 @@
 """Gives a convolution of very few channels an input that can be read in vectors."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from onnx_exec.ir.indexing import Axis, count, estimate, flatten, index_of
+from onnx_exec.ir.indexing import Axis, axes_of, count, estimate, flatten, index_of, unflatten
+from onnx_exec.ir.shapes import Window
 from onnx_exec.ir.sizes import Size, Symbol, ceil_div
 from onnx_exec.kernels.opencl import expr
 from onnx_exec.kernels.opencl.buffers import Buffer
 from onnx_exec.kernels.opencl.expr import Const, Load
 from onnx_exec.kernels.opencl.loops import materialise
-from onnx_exec.kernels.opencl.steps import Product, Step
+from onnx_exec.kernels.opencl.steps import Image, Product, Step
 
 VECTOR = 8
 # For so few pixels, a further step costs more than reading them element by element.
 FEW_ROWS = 256
 
 
-def _whole_vectors(elements: int) -> int:
-    return int(ceil_div(elements, VECTOR)) * VECTOR
-
-
-def unrolled(step: Product) -> list[Step] | None:
-    """A copy with a run for each output column, of the channels of a line of taps, and the product on it.
-
-    On tensor cores, runs overlap where each stride is a whole vector once the channels are padded.
-    """
+def with_vectors(step: Product) -> list[Step] | None:
+    """A copy of the input, and the product on it."""
     image = step.image
     assert image is not None
-    window, taps = image.window, image.taps[:-2]
-    weights = expr.constant_view(step.b, [*image.taps, step.column])
+    window, weights = image.window, expr.constant_view(step.b, [*image.taps, step.column])
     if weights is None or weights.shape[-1] < VECTOR or weights.shape[-3] % VECTOR == 0:
         return None
     if estimate(count(step.rows)) <= FEW_ROWS and isinstance(step.a, Load) and max(window.kernel) == 1:
         return None
-    (picture, channel, *lines, along), (_, *outputs, across) = image.axes, step.rows
-    (kernel, channels), stride, gap = weights.shape[-3:-1], window.strides[-1], window.dilations[-1]
-    overlaps = (
-        step.narrow and gap == 1 and kernel > stride and VECTOR % stride == 0 and channels * stride <= VECTOR
+    # The zeros that folding adds to the weights cost tensor cores little.
+    fits = VECTOR < weights.shape[-2] * math.prod(window.strides) <= 2 * VECTOR
+    folds = step.narrow is not None and fits and max(window.dilations) == 1
+    return (_folded if folds else _unrolled)(step, image, weights)
+
+
+def _folded(step: Product, image: Image, weights: np.ndarray) -> list[Step]:
+    """The pixels of each stride become the channels of one, for a convolution of stride 1."""
+    (picture, channel, *spatial), window = image.axes, image.window
+    kernel = tuple(int(ceil_div(n, stride)) for n, stride in zip(window.kernel, window.strides))
+    cells = axes_of([axis.extent + n - 1 for axis, n in zip(step.rows[1:], kernel)], "cell")
+    inner, taps, parts = Axis("c", 2 * VECTOR), axes_of(kernel, "t"), (*window.strides, channel.extent)
+    *offsets, own = unflatten(inner.index, parts)
+    edges = zip(spatial, cells, offsets, window.strides, window.pads)
+    source: dict[Symbol, Size] = {
+        axis: at.index * stride + n - pads[0] for axis, at, n, stride, pads in edges
+    }
+    inside = [(inner.index, math.prod(parts)), *((source[axis], axis.extent) for axis in spatial)]
+    element = expr.rewriter({**source, channel: own})(image.element)
+    element = expr.guarded(inside, element, Const(0, element.dtype))
+    copy, load = materialise(element, [picture, *cells, inner], step.narrow)
+    a = expr.rewriter({at: x.index + t.index for at, x, t in zip(cells, step.rows[1:], taps)})(load)
+    folded = np.zeros((*kernel, *parts, weights.shape[-1]), weights.dtype)
+    for tap in np.ndindex(window.kernel):
+        folded[tuple(np.concatenate(np.divmod(tap, window.strides)))] = weights[tap]
+    b = _weights(step, folded.reshape(*kernel, math.prod(parts), -1), [*taps, inner])
+    ones = (1,) * len(kernel)
+    image = Image(
+        [picture, inner, *cells], load, Window(kernel, ones, ones, ((0, 0),) * len(ones)), [*taps, inner]
     )
-    pixel = VECTOR // stride if overlaps else channels
-    run = Axis("run", _whole_vectors(kernel * pixel))
-    piece = Axis("piece", VECTOR) if overlaps else run
-    start = Axis("start", across.extent + (run.extent - piece.extent) // VECTOR)
+    return [copy, replace(step, depth=image.taps, a=a, b=b, image=image)]
+
+
+def _unrolled(step: Product, image: Image, weights: np.ndarray) -> list[Step]:
+    """Each output column gets a run with the channels of a line of taps."""
+    window, taps = image.window, image.taps[:-2]
+    (picture, channel, *lines, along), (_, *outputs, across) = image.axes, step.rows
+    used = weights.shape[-3] * weights.shape[-2]
+    run = Axis("run", ceil_div(used, VECTOR) * VECTOR)
     padded = [Axis(line.name, line.extent + sum(pads)) for line, pads in zip(lines, window.pads)]
     source: dict[Symbol, Size] = {
         line: axis.index - pads[0] for line, axis, pads in zip(lines, padded, window.pads)
     }
-    source[along] = start.index * stride + piece.index // pixel * gap - window.pads[-1][0]
+    reach = run.index // channel.extent * window.dilations[-1]
+    source[along] = across.index * window.strides[-1] + reach - window.pads[-1][0]
     edges = [(source[axis], axis.extent) for axis in (*lines, along)]
-    used = [(piece.index // pixel, kernel), (piece.index % pixel, channels)]
-    element = expr.rewriter({**source, channel: piece.index % pixel})(image.element)
-    element = expr.guarded([*used, *edges], element, Const(0, element.dtype))
-    copy, a = materialise(element, [picture, *padded, start, piece], step.narrow)
+    element = expr.rewriter({**source, channel: run.index % channel.extent})(image.element)
+    element = expr.guarded([(run.index, used), *edges], element, Const(0, element.dtype))
+    copy, a = materialise(element, [picture, *padded, across, run], step.narrow)
     steps = zip(padded, outputs, taps, window.strides, window.dilations)
-    lines_read = {axis: at.index * apart + t.index * spacing for axis, at, t, apart, spacing in steps}
-    a = expr.rewriter({**lines_read, start: across.index, piece: run.index})(a)
-    weights = _padded(
-        _padded(weights, pixel).reshape(*weights.shape[:-3], kernel * pixel, -1), int(run.extent)
-    )
-    b = Load(Buffer.constant(weights), flatten(index_of([*taps, run, step.column]), weights.shape))
-    return [copy, replace(step, depth=[*taps, run], a=a, b=b)]
+    a = expr.rewriter({axis: at.index * stride + t.index * gap for axis, at, t, stride, gap in steps})(a)
+    b = _weights(step, weights.reshape(*weights.shape[:-3], used, -1), [*taps, run])
+    return [copy, replace(step, depth=[*taps, run], a=a, b=b, image=None)]
 
 
-def _padded(weights: np.ndarray, depth: int) -> np.ndarray:
-    return np.pad(weights, [*[(0, 0)] * (weights.ndim - 2), (0, depth - weights.shape[-2]), (0, 0)])
+def _weights(step: Product, weights: np.ndarray, depth: list[Axis]) -> Load:
+    """Zeros fill up the last axis of the depth."""
+    missing = int(depth[-1].extent) - weights.shape[-2]
+    weights = np.pad(weights, [*[(0, 0)] * (weights.ndim - 2), (0, missing), (0, 0)])
+    return Load(Buffer.constant(weights), flatten(index_of([*depth, step.column]), weights.shape))

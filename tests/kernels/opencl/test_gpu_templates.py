@@ -6,12 +6,12 @@ from gpu_cases import CASES, check_case, gpu_like
 from graphs import assert_same, normal, parse, reference
 
 import onnx_exec
-from onnx_exec.kernels.opencl.gpu import program, tiling
+from onnx_exec.kernels.opencl.gpu import bands, program, tiling
 from onnx_exec.kernels.opencl.gpu.fragments import Warps
 from onnx_exec.runtime import gpu_plan
 
 # Each case's lengths: one as a number, one as a symbol, and others for the same kernels.
-LENGTHS = dict.fromkeys(CASES, (7, 19, 2, 64)) | {"block": (1, 2, 3), "stem": (1, 2, 3)}
+LENGTHS = dict.fromkeys(CASES, (7, 19, 2, 64)) | dict.fromkeys(["block", "stem", "same"], (1, 2, 3))
 
 
 def prefer(monkeypatch, wanted):
@@ -34,7 +34,7 @@ def prefer(monkeypatch, wanted):
         ("block", "chains", "fp16", "after gemm"),
         ("normed", "chains", "fp16", "after a norm"),
         ("activations", "ampere", "fp16", "direct"),
-        ("stem", "ampere", "fp16", "x 16 x 120"),
+        ("stem", "ampere", "fp16", "x 16 x 144"),
         ("attention", "chains", "fp16", "attention"),
     ],
 )
@@ -67,6 +67,21 @@ def test_piped_convolution(cpu, monkeypatch, teams, members, m, kept):
 
     monkeypatch.setattr(tiling, "tensor_tilings", piped)
     assert "piped" in check_case(CASES["conv"], gpu_like(cpu.handle, "hopper"), "fp16", (35,))
+
+
+@pytest.mark.parametrize(("name", "m"), [("stem", 1), ("same", 2)])
+def test_shifted_stages(cpu, monkeypatch, name, m):
+    def piped(shape):
+        warps, blocks = Warps(4, 1, 1, m, 4), -(-shape.depth // 64)
+        stages = -(-shape.grid.channels // 64) * -(-shape.grid.positions // (3 * warps.height))
+        return tiling.Piped(warps, 2, stages, blocks, 3, shape.grid)
+
+    ranked = tiling.tensor_tilings
+    monkeypatch.setattr(
+        tiling, "tensor_tilings", lambda s, target: [piped(s)] if s.grid else ranked(s, target)
+    )
+    monkeypatch.setattr(bands, "MAX_DEPTH", 0)
+    assert "shifted" in check_case(CASES[name], gpu_like(cpu.handle, "hopper"), "fp16", (3,))
 
 
 @pytest.mark.parametrize(("target", "lengths"), [("ampere", (150,)), ("hopper", (83, 70))])
@@ -107,6 +122,14 @@ def test_rings_go_round_on_a_real_gpu(real_gpu, monkeypatch, teams):
         pytest.skip("needs a Hopper GPU")
     prefer(monkeypatch, lambda option: isinstance(option, tiling.Piped) and option.teams == teams)
     assert "piped" in check_case(CASES["conv"], real_gpu, "fp16", (9001, 30001, 2))
+
+
+@pytest.mark.parametrize("name", ["stem", "same"])
+def test_shifted_stages_on_a_real_gpu(real_gpu, monkeypatch, name):
+    if "roles" not in real_gpu.target.features:
+        pytest.skip("needs a Hopper GPU")
+    prefer(monkeypatch, lambda option: getattr(option, "grid", None))
+    assert "shifted" in check_case(CASES[name], real_gpu, "fp16", (2001, 1501, 2))
 
 
 def test_long_attention_on_a_real_gpu(real_gpu):
