@@ -3,7 +3,6 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -15,7 +14,7 @@ from onnx_exec.converters.onnx_import import import_onnx
 from onnx_exec.errors import LimitError, ModelError
 from onnx_exec.ir.graph import Model
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Model
+type ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Model
 
 
 def load_model(source: ModelSource) -> Model:

@@ -14,10 +14,10 @@ from onnx_exec.ir import dtypes, primitives
 from onnx_exec.ir.source import Source
 from onnx_exec.kernels import arrays as xp
 from onnx_exec.kernels.opencl.functions import is_supported
-from onnx_exec.kernels.ops.registry import Function, op
+from onnx_exec.kernels.ops.registry import op
 
 
-def register_operator(
+def register_operator[Function: Callable[..., Any]](
     name: str, *, domain: str, since: int = 1, widen: bool = False, host_only: bool = False
 ) -> Callable[[Function], Function]:
     """A decorator that makes a function of arrays the meaning of an operator, in every later session.

@@ -42,7 +42,11 @@ def _to_power_of_two(x: np.ndarray, saturate: bool, round_mode: str) -> np.ndarr
     magnitude = np.absolute(x.astype(np.float64))
     lowest, highest = 2.0**-_E8M0_BIAS, 2.0**_E8M0_BIAS
     fraction, exponent = np.frexp(np.clip(magnitude, lowest, highest))
-    rounds_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}
+    rounds_up: dict[str, np.ndarray | bool] = {
+        "up": fraction > 0.5,
+        "nearest": fraction >= 0.75,
+        "down": False,
+    }
     if round_mode not in rounds_up:
         raise ValueError(f"round_mode must be up, down or nearest, not {round_mode!r}")
     valid = ~np.isnan(magnitude) if saturate else (lowest <= magnitude) & (magnitude <= highest)

@@ -69,7 +69,7 @@ def _maximum_indices(x: Array, maxima: Array, window: Window, column_major: bool
         flat = flat * size + position
     values = xp.take(x.reshape(*x.shape[:2], plane), np.where(inside, flat, 0), 2)
     best = inside & ((values == maxima[..., None]) | (values != values))
-    found = np.where(best, flat, np.iinfo(np.int32).max).min(-1).astype(np.int64)
+    found: Any = np.where(best, flat, np.iinfo(np.int32).max).min(-1).astype(np.int64)
     if column_major:
         found = sum(
             found // sizes.product(spatial[axis + 1 :]) % size * sizes.product(spatial[:axis])

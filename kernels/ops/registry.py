@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from onnx_exec.ir.graph import Graph
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,9 @@ class Subgraph:
 OPERATORS: defaultdict[tuple[str, str], list[Operator]] = defaultdict(list)
 
 
-def op(name: str, since: int = 1, *, domain: str = "", widen: bool = False) -> Callable[[Function], Function]:
+def op[Function: Callable[..., Any]](
+    name: str, since: int = 1, *, domain: str = "", widen: bool = False
+) -> Callable[[Function], Function]:
     """Register array code as operator `name`, from opset `since` until the next registration.
 
     Inputs are positional, with None for those left out, and attributes are keywords. The function

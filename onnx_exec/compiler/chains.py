@@ -22,7 +22,11 @@ def chained(lowered: Lowered, target: Target) -> list[tuple[Step, list[Node]]]:
             if private and (joined := _joined(step, before, target)):
                 step, nodes = joined, steps.pop()[1] + nodes
         norm = steps[-1][0] if steps else None
-        if isinstance(step, Product) and isinstance(norm, Loop) and (both := norms.absorb(step, norm, target)):
+        if (
+            isinstance(step, Product)
+            and isinstance(norm, Loop)
+            and (both := norms.absorb(step, norm, target))
+        ):
             step, nodes = both, steps.pop()[1] + nodes
         steps.append((step, nodes))
     return steps

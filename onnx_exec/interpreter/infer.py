@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from onnx_exec.ir.tensor import Tensor
 
 # For each value of known rank: an array where its elements are known, a "sizes" tensor where they
 # are symbolic, and otherwise an "input" tensor of its type and symbolic shape.
-Facts: TypeAlias = dict[Value, Any]
+type Facts = dict[Value, Any]
 
 # A longer expression gives way to a new symbol, which keeps the arithmetic quick.
 _LONGEST_SIZE = 100

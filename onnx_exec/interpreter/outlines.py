@@ -1,7 +1,7 @@
 """What can still be said of a node's outputs when it cannot be traced: types, ranks and some sizes."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ from onnx_exec.ir.graph import Node
 from onnx_exec.ir.sizes import Size
 
 # A shape in which None is an unknown size, or None for an unknown rank.
-Outline: TypeAlias = "Sequence[Size | None] | None"
+type Outline = Sequence[Size | None] | None
 
 _SAME_SHAPE = names(
     """RandomNormalLike RandomUniformLike Bernoulli Dropout Cast CastLike CumSum ScatterND ScatterElements

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from onnx_exec.ir.sizes import Size
 
 # In a declared shape, a string is a named size and None an unknown one.
-Dim: TypeAlias = Size | str | None
+type Dim = Size | str | None
 
 
 @dataclass(eq=False, slots=True)

@@ -283,7 +283,8 @@ def _arg_extreme(function: str, x: Tensor, axis: int, keepdims: bool = False) ->
         raise ValueError(f"axis {axis} is empty, so it has no {function}")
     best = (x == primitives.reduce(function, x, (axis,))) | (x != x)
     where = positions(x.shape, axis).astype(np.int32)
-    return np.where(best, where, np.iinfo(np.int32).max).min(axis, keepdims=keepdims).astype(np.int64)
+    candidates: Any = np.where(best, where, np.iinfo(np.int32).max)
+    return candidates.min(axis, keepdims=keepdims).astype(np.int64)
 
 
 def _scan(function: str, x: Tensor, axis: int, dtype: Any = None) -> Tensor:

@@ -194,7 +194,7 @@ def _stays_modest(node: Node, narrow: set[Value], producers: dict[Value, Node]) 
         return False
     if node.op == "Div":
         divisor = constant(node, 1)
-        return (
+        return bool(
             divisor is not None and _is_modest(divisor) and abs(divisor).min(initial=1) >= SMALLEST_CONSTANT
         )
     if node.op not in families.ARITHMETIC and node.op != "Concat":

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from onnx_exec.interpreter.folding import Allowance
 from onnx_exec.ir.cleanup import remove_dead
 from onnx_exec.ir.graph import Graph, Node, Value
 
-Replacement: TypeAlias = Value | Sequence[Value | None] | None
+type Replacement = Value | Sequence[Value | None] | None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ when Python raises: Ctrl-C can strike before a callback's first line, where no `
 import ctypes
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import cffi
 
@@ -17,7 +17,7 @@ from onnx_exec.errors import Error, InputError
 API_VERSION = 24
 
 # A pointer to one of onnxruntime's objects.
-Handle: TypeAlias = Any
+type Handle = Any
 
 ffi = cffi.FFI()
 ffi.cdef("""

@@ -45,7 +45,7 @@ def _key(buffer: Buffer) -> Hashable:
     assert buffer.contents is not None
     source = buffer.contents.source
     if source.flags.writeable or source.nbytes <= 4096:
-        identity: Hashable = hashlib.sha1(np.ascontiguousarray(source).reshape(-1).view(np.uint8)).digest()  # type: ignore[arg-type]
+        identity: Hashable = hashlib.sha1(np.ascontiguousarray(source).reshape(-1).view(np.uint8)).digest()
     else:
         identity = source.ctypes.data, source.strides
     return identity, source.shape, source.dtype, buffer.dtype, buffer.contents.packing

@@ -2,14 +2,14 @@
 
 import math
 import os
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from onnx_exec.errors import InputError, LimitError
 
-ImageSource: TypeAlias = str | os.PathLike[str] | BinaryIO
+type ImageSource = str | os.PathLike[str] | BinaryIO
 # A large JPEG is decoded at a half, a quarter or an eighth, if that leaves this many times the pixels needed.
 _DRAFT_MARGIN = 2
 

@@ -3,11 +3,10 @@
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from onnx_exec.ir.graph import Value
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _OPERAND_ANNOTATIONS = (Value, Value | None, list[Value])
 
 
@@ -26,7 +25,7 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(
+def operator[Function: Callable[..., Any]](
     data_types: Collection[str], name: str = "", **others: Collection[str]
 ) -> Callable[[Function], Function]:
     """Register a function as the operator of its own name, or of `name`.

@@ -91,7 +91,7 @@ def _combine(code: Printer, matrix: np.ndarray, values: Sequence[str]) -> list[s
         return [*results, total(matrix[-1], values)]
     results = []
     for power, row in enumerate(matrix):
-        paired = [total([1, signs[power]], values[n : n + 2]) for n in range(1, len(values) - 1, 2)]
+        paired = [total([1, int(signs[power])], values[n : n + 2]) for n in range(1, len(values) - 1, 2)]
         results.append(total([row[0], *row[1:-1:2], row[-1]], [values[0], *paired, values[-1]]))
     return results
 

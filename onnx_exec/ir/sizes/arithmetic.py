@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -283,7 +283,7 @@ class Sym(Polynomial):
         return render(self, BY_NAME)
 
 
-Size: TypeAlias = int | Sym
+type Size = int | Sym
 
 
 def upper(size: Size) -> Size:

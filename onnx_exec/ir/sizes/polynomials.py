@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from onnx_exec.ir.sizes.arithmetic import Atom, Size, Symbol
 
-Monomial: TypeAlias = "tuple[Atom, ...]"
+type Monomial = tuple[Atom, ...]
 BY_NAME = operator.attrgetter("name")
 
 
