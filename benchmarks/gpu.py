@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import onnx_exec
-from benchmarks import pages
+from benchmarks import pages, seeded
 from models import relative_error
 
 TITLES = {
@@ -51,18 +51,6 @@ class Case(NamedTuple):
     batch: int
     # fp32 is measured on the portable templates, without any PTX.
     precision: str
-
-
-def make_feed(name: str, batch: int) -> Feed:
-    from models.torch_modules import example_inputs
-
-    return {key: x.numpy() for key, x in example_inputs(name, batch).items()}
-
-
-def export(name: str, folder: Path) -> None:
-    from models import export
-
-    export.export(name, folder / f"{name}.onnx", pretrained=False)
 
 
 def reference(path: Path, feed: Feed) -> np.ndarray:
@@ -208,8 +196,8 @@ def run_case(case: Case, folder: Path, ready: Any, turn: Any) -> dict[str, Any]:
         os.environ[variable] = tempfile.mkdtemp(dir=folder)
     result: dict[str, Any] = case._asdict()
     try:
-        feed = make_feed(case.name, case.batch)
-        calls = ours(case, folder / f"{case.name}.onnx", feed, result)
+        feed = seeded.feed(case.name, case.batch)
+        calls = ours(case, seeded.model(case.name), feed, result)
         calls.update(pytorch(case, feed, result))
     except BaseException:
         ready.abort()
@@ -238,7 +226,7 @@ def measure(cases: Sequence[Case]) -> list[dict[str, Any]]:
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch, context.Manager() as manager:
         with ProcessPoolExecutor(len(names), context) as pool:
-            list(pool.map(export, names, [Path(scratch)] * len(names)))
+            list(pool.map(seeded.model, names))
         shared = Path(scratch), manager.Barrier(len(cases)), manager.Lock()
         with ProcessPoolExecutor(len(cases), context, max_tasks_per_child=1) as pool:
             return [job.result() for job in [pool.submit(run_case, case, *shared) for case in cases]]

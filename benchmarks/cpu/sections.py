@@ -12,6 +12,7 @@ import onnx
 import onnx.parser
 
 import models
+from benchmarks import seeded
 from benchmarks.cpu import worker
 from benchmarks.cpu.measure import Case, Row, alternate, load_and_check, noting_failure, race
 from benchmarks.cpu.worker import Worker
@@ -66,7 +67,7 @@ class Setup:
 
     def cases(self, names: Any) -> Iterator[Case]:
         for name in self.chosen(names):
-            yield _seeded(name, self.folder) if self.seeded and name in CHECKPOINTS else case(name)
+            yield _seeded(name) if self.seeded and name in CHECKPOINTS else case(name)
 
 
 def case(name: str, note: str = "", feeds: Sequence[dict[str, np.ndarray]] = ()) -> Case:
@@ -196,15 +197,8 @@ def tflite(setup: Setup) -> Rows:
     return race(setup.having("litert", "pocl"), setup.cases(MEDIAPIPE), cores=2)
 
 
-def _seeded(name: str, folder: Path) -> Case:
-    """Neither its weights nor its inputs need a network."""
-    from models.export import export
-    from models.torch_modules import example_inputs
-
-    if not (path := folder.absolute() / f"{name}_seeded.onnx").exists():
-        export(name, path, pretrained=False)
-    feed = {key: x.numpy() for key, x in example_inputs(name, 1).items()}
-    return Case(f"{TITLES[name]} (seeded weights)", str(path), [feed])
+def _seeded(name: str) -> Case:
+    return Case(f"{TITLES[name]} (seeded weights)", str(seeded.model(name)), [seeded.feed(name)])
 
 
 def scaling(setup: Setup) -> Rows:

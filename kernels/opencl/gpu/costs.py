@@ -96,8 +96,8 @@ def _slowest(*times: float, sharpness: int = 4) -> float:
     return sum(time**sharpness for time in times) ** (1 / sharpness)
 
 
-def _piped_nanoseconds(shape: Shape, tiling: Piped, target: Target, rates: _PipedRates = _PIPED) -> float:
-    height, width = tiling.warps.height, tiling.warps.width
+def _piped_nanoseconds(shape: Shape, tiling: Piped, target: Target) -> float:
+    rates, height, width = _PIPED, tiling.warps.height, tiling.warps.width
     rows, copied, ahead = shape.rows, height * (_SCATTERED if shape.scattered else 1.0), tiling.stages - 1
     if grid := tiling.grid:
         rows, ahead = grid.positions, ahead * len(grid.shifts)
@@ -126,12 +126,9 @@ def nanoseconds(shape: Shape, tiling: Direct | Staged | Piped, target: Target) -
         time = _piped_nanoseconds(shape, tiling, target)
     else:
         time = sum(map(operator.mul, _work(shape, tiling, target), _NANOSECONDS[type(tiling), tiling.small]))
-        # These rates were fitted without the piped template, and are too low beside its own.
-        time *= (
-            1.3
-            if "roles" in target.features and shape.copies and not (tiling.small or shape.scattered)
-            else 1
-        )
+        if "roles" in target.features and shape.copies and not (tiling.small or shape.scattered):
+            # These rates were fitted without the piped template, and are too low beside its own.
+            time *= 1.3
     if not (isinstance(tiling, Direct) or shape.copies):
         # Staging an `a` that cannot be copied takes a step of its own.
         time += 3500 + shape.matrices * shape.rows * shape.depth / (5 * target.units)

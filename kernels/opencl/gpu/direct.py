@@ -115,8 +115,7 @@ def generate(matrices: Matrices, dtype: np.dtype, tiling: Direct, target: Target
                     with code.when([(turn + 1, rounds)]):
                         panels.load(sums, at[panel], chunk(turn + 1, n), n)
         sums.finish(step.total, step.store)
-    label = matrices.label(f"direct {warps.height}x{warps.width}/{warps.depth}") + " after a norm" * bool(
-        step.producer
-    )
+    label = matrices.label(f"direct {warps.height}x{warps.width}/{warps.depth}")
+    label += " after a norm" * bool(step.producer)
     memory = norms.local_bytes(tiling, int(matrices.depth)) if step.producer else warps.partial_bytes
     return matrices.kernels(code, code.finished(label, count(grid), memory, tiling.resident, tiling.small))

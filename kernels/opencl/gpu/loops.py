@@ -67,14 +67,9 @@ class Rows:
 
     def __init__(self, step: Loop, code: GpuPrinter, team: int = 0) -> None:
         """A `team` of a given size lies along the reductions."""
-        reductions, target = [x for x in expr.walk(step.store) if isinstance(x, Reduce)], code.target
-        self.step, self.reductions, self.code, self.target, first = (
-            step,
-            reductions,
-            code,
-            target,
-            reductions[0],
-        )
+        self.step, self.code, self.target = step, code, code.target
+        self.reductions = reductions = [x for x in expr.walk(step.store) if isinstance(x, Reduce)]
+        first, target = reductions[0], code.target
         self.rows = [axis for axis in step.axes if any(axis in x.axes for x in reductions)]
         self.rest = [axis for axis in step.axes if axis not in self.rows] or [Axis("i", 1)]
         self.widest = widest_access(step.store, target)

@@ -79,11 +79,8 @@ class ShiftedStages(Stages):
         return [at[axis] for axis in self._axes], tests
 
     def _outputs(self, row: Size, column: Size, width: int) -> list[Spot]:
-        code, step, extents = (
-            self.code,
-            self.matrices.step,
-            [axis.extent for axis in self.matrices.whole.rows],
-        )
+        code, step = self.code, self.matrices.step
+        extents = [axis.extent for axis in self.matrices.whole.rows]
         indices, tests = self._indices(row)
         clamped = [code.clamp("output", index, extent) for index, extent in zip(indices, extents)]
         at = code.locate("row", flatten([index for index, _ in clamped], extents), step.rows)[0]
