@@ -5,6 +5,7 @@ in two processes.
 """
 
 import os
+from dataclasses import replace
 from random import Random
 from unittest import mock
 
@@ -71,8 +72,8 @@ def any_tiling(seed):
     """Small products would all get the same few tiles, so the seed ranks a template's tiles anew."""
     ranked = tiling.tensor_tilings
 
-    def shuffled(*args):
-        options, random = ranked(*args), Random(f"{seed} {args}")
+    def shuffled(shape, target):
+        options, random = ranked(shape, target), Random(f"{seed} {shape}")
         kind = random.choice(list(dict.fromkeys(map(type, options))))
         return [random.choice([option for option in options if type(option) is kind]), *options]
 
@@ -106,13 +107,36 @@ def test_each_driver(opencl, seed):
         agrees_on_opencl(graph, random, device, precision)
 
 
-@seeds(quick=4)
-def test_emulated_gpus(cpu, seed):
+def skip_on_pocl(cpu):
     if "Portable Computing Language" in cpu.name:
         pytest.skip("PoCL takes half a minute over some of these kernels, and gets some chains wrong")
+
+
+@seeds(quick=4)
+def test_emulated_gpus(cpu, seed):
+    skip_on_pocl(cpu)
     random = Random(seed)
     graph, device = random_graph(random), gpu_like(cpu.handle, random.choice(list(TARGETS)))
     # Tensor cores take narrow operands only.
     usual = ["fp16"] * 5 + ["bf16"] if "mma" in device.target.features else [None] * 3 + ["fp16"]
     with any_tiling(seed):
         agrees_on_opencl(graph, random, device, random.choice([None, *usual]))
+
+
+@seeds(quick=3)
+def test_emulated_roles(cpu, seed):
+    """The emulation cannot go round a ring, so each tile gets a group, and its whole depth must fit."""
+    skip_on_pocl(cpu)
+    ranked, random = tiling.tensor_tilings, Random(seed)
+
+    def piped(shape, target):
+        depth = shape.depth * (1 if shape.fixed else 4)
+        options = ranked(shape, replace(target, features=target.features | {"roles"}))
+        options = [
+            x for x in options if isinstance(x, tiling.Piped) and not x.kept and depth <= 64 * x.stages
+        ]
+        chosen = Random(f"{seed} {shape}").sample(options, min(len(options), 1))
+        return [*(replace(x, groups=64) for x in chosen), *ranked(shape, target)]
+
+    with mock.patch.object(tiling, "tensor_tilings", piped):
+        agrees_on_opencl(random_graph(random), random, gpu_like(cpu.handle, "chains"), "fp16")

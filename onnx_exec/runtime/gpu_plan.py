@@ -26,8 +26,11 @@ class GpuPlan(BufferPlan):
     def assemble(self, kernels: Sequence[Kernel], notes: Sequence[str]) -> Program:
         self._region_count = 1 + len(self.schedule.inputs) + len(self.schedule.outputs) + len(self.blocks)
         room = program.CHAIN_WORDS - program.LINK_OPERANDS - len(self.schedule.symbols)
-        allowed = self._region_count <= program.MAX_REGIONS
-        able = [allowed and kernel.chained and len(kernel.operands) <= room for kernel in kernels]
+        allowed, threads = self._region_count <= program.MAX_REGIONS, self.device.target.threads
+        able = [
+            allowed and kernel.chained and len(kernel.operands) <= room and kernel.threads in (0, threads)
+            for kernel in kernels
+        ]
         # A chain is slower than a launch of its own for one kernel, and for one that overfills the device.
         self._chained = [
             own

@@ -92,8 +92,7 @@ def tilings(step: Attention, dtype: np.dtype, target: Target) -> list[Tiling]:
 
 
 def generate(step: Attention, dtype: np.dtype, tiling: Tiling, target: Target) -> list[Kernel]:
-    kernel = _Attention(step, dtype, tiling, target).kernel()
-    return [replace(kernel, chained=kernel.chained and kernel.threads == target.threads)]
+    return [_Attention(step, dtype, tiling, target).kernel()]
 
 
 class _Attention:

@@ -69,6 +69,22 @@ def test_piped_convolution(cpu, monkeypatch, teams, members, m, kept):
     assert "piped" in check_case(CASES["conv"], gpu_like(cpu.handle, "hopper"), "fp16", (35,))
 
 
+@pytest.mark.parametrize(
+    "product", ["b = Neg(v)  y = MatMul(x, b)", "a = Neg(x)  b = Neg(v)  y = MatMul(a, b)"]
+)
+def test_the_steps_that_prepare_a_piped_product_may_join_a_chain(cpu, monkeypatch, product):
+    """A piped group has more work-items than a chain's."""
+    piped = tiling.Piped(Warps(8, 1, 1, 1, 4), 2, 1, 0, 2)
+    monkeypatch.setattr(tiling, "tensor_tilings", lambda *_: [piped])
+    model = parse(f"g (float[3,64] x, float[64,33] u) => (y) {{ v = Softmax(u)  {product} }}")
+    feeds = {"x": normal(3, 64), "u": normal(64, 33, seed=1)}
+    session = onnx_exec.InferenceSession(
+        model, gpu_like(cpu.handle, "chains"), "fp16", small_work_on_host=False
+    )
+    assert_same(session.run(None, feeds), reference(model, feeds), 0, 3e-3)
+    assert "piped" in session.profile(feeds)[-1].detail
+
+
 @pytest.mark.parametrize(("name", "m"), [("stem", 1), ("same", 2)])
 def test_shifted_stages(cpu, monkeypatch, name, m):
     def piped(shape):
