@@ -122,7 +122,8 @@ class Block:
         rows, vectors = self.rows, self.vectors
         if isinstance(count, int) and count <= 9 and count % 2 and rows * vectors <= 12:
             return count
-        tight = rows > 8 or (converts and (rows + 1) * vectors + 1 >= self.code.target.registers)
+        full = converts and (rows + 1) * vectors + 1 >= self.code.target.registers
+        tight = rows > 8 or rows * vectors > 16 or full
         return 2 if sizes.same(count % 2, 0) and not tight else 1
 
     def run(self, rows: Rows, step: Size, columns: Buffer, count: Size, ahead: Ahead = None) -> None:
