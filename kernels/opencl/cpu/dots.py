@@ -3,7 +3,7 @@
 Each works on 32-bit words. A word is a float, or two or four narrower numbers whose products are summed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Dot:
     spare: int = 0
     # What a kernel says before its first statement.
     setup: str = ""
+    # Whether each vector of weights is widened as it is loaded.
+    widens: bool = False
 
     @property
     def on_matrices(self) -> bool:
@@ -54,6 +56,7 @@ class Dot:
 
 
 FLOATS = Dot(dtypes.FLOAT32, dtypes.FLOAT32, "{c} += {a} * {b};")
+_WIDENED = replace(FLOATS, widens=True)
 _BFLOATS = Dot(dtypes.BFLOAT16, dtypes.FLOAT32, "ADD_BFLOATS({c}, {a}, {b});", 1, "BFLOAT_REGISTERS;")
 _BFLOAT_MATRICES = Dot(dtypes.BFLOAT16, dtypes.FLOAT32, "MATRIX_BFLOATS({c}, {a}, {b});", setup=_MATRICES)
 # Of the bytes, `a` are unsigned and `b` signed.
@@ -78,10 +81,10 @@ def byte_speed(target: Target) -> float:
 def float_dot(narrow: np.dtype | None, target: Target) -> Dot:
     """For operands that may be rounded to `narrow`."""
     if narrow != dtypes.BFLOAT16:
-        return FLOATS
+        return FLOATS if narrow is None else _WIDENED
     if "amx_bf16" in target.features:
         return _BFLOAT_MATRICES
-    return _BFLOATS if "avx512_bf16" in target.features else FLOATS
+    return _BFLOATS if "avx512_bf16" in target.features else _WIDENED
 
 
 def as_bytes(a: Expr) -> Expr | None:

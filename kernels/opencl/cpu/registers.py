@@ -12,7 +12,7 @@ from onnx_exec.ir import dtypes, sizes
 from onnx_exec.ir.indexing import estimate
 from onnx_exec.ir.sizes import Size, ceil_div
 from onnx_exec.kernels.opencl.buffers import Buffer
-from onnx_exec.kernels.opencl.cpu.dots import FLOATS, MATRIX_SIDE, Dot
+from onnx_exec.kernels.opencl.cpu.dots import MATRIX_SIDE, Dot
 from onnx_exec.kernels.opencl.cpu.instructions import include_macros
 from onnx_exec.kernels.opencl.functions import c_type
 from onnx_exec.kernels.opencl.printer import Printed, Printer
@@ -43,10 +43,13 @@ def block_vectors(rows: Size, columns: Size, lines: Size, dot: Dot, target: Targ
     if dot.on_matrices:
         return 1 if estimate(columns) <= MATRIX_SIDE else 2
 
+    # Among blocks that waste as little, a taller one widens fewer weights for each product.
+    preferred = target.registers // 8 - 0.75 * dot.widens
+
     def cost(vectors: int) -> float:
         height = most_rows(vectors, dot, target)
         height = min(height, rows) if isinstance(rows, int) else height
-        cycles = max(height * vectors, height + vectors, 8) + 0.01 * abs(vectors - target.registers // 8)
+        cycles = max(height * vectors, height + vectors, 8) + 0.01 * abs(vectors - preferred)
         panels = ceil_div(estimate(columns), vectors * target.width)
         return (ceil_div(panels * pieces, target.units) if pieces else panels) * cycles / height
 
@@ -76,7 +79,7 @@ def array_of_sums(code: Printer, dot: Dot, rows: int, vectors: int) -> str:
 
 def prepare(code: Printer, dot: Dot) -> None:
     """What a kernel does first, if it has blocks."""
-    if dot is not FLOATS:
+    if dot.pack > 1:
         include_macros(code)
     if dot.setup:
         code.line(dot.setup)
