@@ -81,7 +81,7 @@ def _as_sizes(tensor: Tensor) -> np.ndarray | None:
         and _is_small(tensor.shape)
         and (inner := _as_sizes(tensor.args[0])) is not None
     ):
-        return np.broadcast_to(inner, tensor.shape)
+        return np.broadcast_to(inner, [*map(int, tensor.shape)])
     if tensor.op == "const" and _is_small(tensor.shape):
         array = tensor.attrs["array"]
         if not dtypes.is_float(array.dtype):
@@ -177,7 +177,7 @@ def broadcast(x: Tensor, shape: Shape) -> Any:
     for size, target in zip(reversed(x.shape), reversed(shape), strict=False):
         if sizes.hint(size) is not None and size != 1:
             agree(size, target, f"the sizes of {x.shape} and of its broadcast {shape}")
-    return _record("broadcast", [x], x.dtype, shape, lambda array: np.broadcast_to(array, shape))
+    return _record("broadcast", [x], x.dtype, shape, lambda array: np.broadcast_to(array, [*map(int, shape)]))
 
 
 def iota(count: Size) -> Tensor:
