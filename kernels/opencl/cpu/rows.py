@@ -84,6 +84,9 @@ class Uneven(Blocks):
         return self.height - 1 if isinstance(self.rows, int) else 1
 
     def span(self, code: Code, block: Size) -> Span:
-        full = maximum(self.rows - self.count * (self.height - 1), 0)
-        first, stop = (n * (self.height - 1) + minimum(n, full) for n in (block, block + 1))
+        full = self.rows - self.count * (self.height - 1)
+        if not isinstance(full, int):
+            # `maximum` would decide this for the present call, and other sizes would need another plan.
+            full = code.integer("full", f"max({code.text(full)}, 0)")
+        first, stop = (n * (self.height - 1) + minimum(n, maximum(full, 0)) for n in (block, block + 1))
         return self._named(code, first, stop - 1)

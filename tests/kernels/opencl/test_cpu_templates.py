@@ -23,6 +23,11 @@ def test_each_template_on_every_target_and_driver(opencl, name, variant):
     check_case(CASES[name], variant_of(opencl, variant), LENGTHS)
 
 
+def test_uneven_blocks_serve_every_number_of_rows_with_one_plan(cpu, plans):
+    check_case(CASES["gemm_in_uneven_blocks"], cpu, range(60, 1, -1))
+    assert len(plans) == 2
+
+
 @pytest.mark.parametrize("reach", [64, 127])
 def test_byte_products_are_exact_at_the_ends_of_their_range(opencl, reach):
     """Pairs of 255 * 127 would saturate the instruction that small weights may use."""
