@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -182,6 +183,18 @@ def test_dropped_sessions_leave_memory_flat(device, sessions):
     # Each session has a megabyte of weights. A CPU driver's buffers are resident memory too.
     before = make_and_drop(10)
     assert make_and_drop(sessions) - before < 10 * MEGABYTE
+
+
+def test_a_dropped_session_frees_its_weights_without_the_collector(device):
+    open_session(DENSE, device).run(None, FEEDS[0])
+    gc.disable()
+    tracemalloc.start()
+    try:
+        open_session(DENSE, device).run(None, FEEDS[0])
+        assert tracemalloc.get_traced_memory()[0] < WEIGHTS.nbytes / 2
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 @pytest.fixture

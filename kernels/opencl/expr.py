@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -201,39 +201,41 @@ class Store(Expr):
 
 def walk(*roots: Expr) -> Iterator[Expr]:
     """Every expression under the roots once, operands first."""
-    seen: set[Expr] = set()
+    return _unseen(roots, set())
 
-    def visit(x: Expr) -> Iterator[Expr]:
+
+def _unseen(roots: Iterable[Expr], seen: set[Expr]) -> Iterator[Expr]:
+    for x in roots:
         if x not in seen:
             seen.add(x)
-            for part in (*x.args, *(symbol.source for index in x.indices for symbol in indirects(index))):
-                yield from visit(part)
+            sources = (symbol.source for index in x.indices for symbol in indirects(index))
+            yield from _unseen((*x.args, *sources), seen)
             yield x
-
-    for root in roots:
-        yield from visit(root)
 
 
 def rewriter(
     values: Mapping[Any, Size] | None = None, replacements: Mapping[Expr, Expr] | None = None
 ) -> Callable[[Any], Any]:
     """A function that replaces axes by `values`, and whole subexpressions, and keeps sharing."""
-    done, bound = dict(replacements or {}), dict(values or {})
+    return _Rewriter(dict(values or {}), dict(replacements or {})).rewrite
 
-    def index(size: Size) -> Size:
+
+class _Rewriter:
+    def __init__(self, bound: dict[Any, Size], done: dict[Expr, Expr]) -> None:
+        self._bound, self._done = bound, done
+
+    def _index(self, size: Size) -> Size:
         for symbol in indirects(size):
-            if symbol not in bound:
-                bound[symbol] = Indirect(symbol.name, rewrite(symbol.source), symbol.extent).size
-        return recombine(sizes.substitute(size, bound))
+            if symbol not in self._bound:
+                self._bound[symbol] = Indirect(symbol.name, self.rewrite(symbol.source), symbol.extent).size
+        return recombine(sizes.substitute(size, self._bound))
 
-    def rewrite(x: Expr) -> Expr:
-        if x not in done:
-            args, indices = [rewrite(arg) for arg in x.args], [index(size) for size in x.indices]
+    def rewrite(self, x: Any) -> Any:
+        if x not in self._done:
+            args, indices = [self.rewrite(arg) for arg in x.args], [self._index(size) for size in x.indices]
             unchanged = all(a is b for a, b in zip((*args, *indices), (*x.args, *x.indices), strict=True))
-            done[x] = x if unchanged else x.remade(args, indices)
-        return done[x]
-
-    return rewrite
+            self._done[x] = x if unchanged else x.remade(args, indices)
+        return self._done[x]
 
 
 def step_along(size: Size, axis: Symbol) -> Size | None:

@@ -40,23 +40,30 @@ def merge_duplicates(graph: Graph, mergeable: Callable[[Node], bool] = lambda no
             merged[value] = constants.setdefault((_key(value.const), value.storage), value)
         return merged.get(value, value)
 
-    def visit(graph: Graph, seen: ChainMap[Hashable, Node]) -> None:
-        kept = []
-        for node in graph.nodes:
-            node.inputs = [value and resolve(value) for value in node.inputs]
-            subgraphs = node.subgraphs()
-            for subgraph in subgraphs:
-                visit(subgraph, seen.new_child())
-            unique = subgraphs or node.op in RANDOM_OPERATORS or not mergeable(node)
-            first = node if unique else seen.setdefault(_signature(node), node)
-            if first is node:
-                kept.append(node)
-            else:
-                merged.update(zip(node.writes(), first.writes(), strict=True))
-        graph.nodes = kept
-        graph.outputs = [resolve(value) for value in graph.outputs]
+    _merge(graph, ChainMap(), merged, resolve, mergeable)
 
-    visit(graph, ChainMap())
+
+def _merge(
+    graph: Graph,
+    seen: ChainMap[Hashable, Node],
+    merged: dict[Value, Value],
+    resolve: Callable[[Value], Value],
+    mergeable: Callable[[Node], bool],
+) -> None:
+    kept = []
+    for node in graph.nodes:
+        node.inputs = [value and resolve(value) for value in node.inputs]
+        subgraphs = node.subgraphs()
+        for subgraph in subgraphs:
+            _merge(subgraph, seen.new_child(), merged, resolve, mergeable)
+        unique = subgraphs or node.op in RANDOM_OPERATORS or not mergeable(node)
+        first = node if unique else seen.setdefault(_signature(node), node)
+        if first is node:
+            kept.append(node)
+        else:
+            merged.update(zip(node.writes(), first.writes(), strict=True))
+    graph.nodes = kept
+    graph.outputs = [resolve(value) for value in graph.outputs]
 
 
 def _signature(node: Node) -> Hashable:

@@ -47,7 +47,8 @@ def choose(step: Product, target: Target) -> Schemes | None:
         points, depth = math.prod(x.points for x in chosen), channels * math.prod(x.parts for x in chosen)
         patches = images * math.prod(int(x.patches(n)) for x, n in zip(chosen, extents, strict=True))
         products = points * depth * ceil_div(columns, target.width) * max(patches, 4) / 2
-        fetches = points * depth * columns * (step.narrow or FLOAT).itemsize / BANDWIDTH
+        # Narrow storage alone earns no more points, which would take back the memory that it saves.
+        fetches = points * depth * columns * dot.operand.itemsize / BANDWIDTH
         if points == 1:
             return max(products / (dot.pack * dot.speed), fetches) / MARGIN
         passes = sum(x.points > 1 for x in chosen)
