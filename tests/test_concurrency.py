@@ -18,6 +18,7 @@ import pytest
 from graphs import assert_same, normal, parse, reference
 
 import onnx_exec
+from onnx_exec.runtime.locks import Lock
 
 WIDTH = 512
 WEIGHTS = normal(WIDTH, WIDTH, scale=0.05)
@@ -143,13 +144,31 @@ def test_ctrl_c_ends_a_run_that_would_last_for_ever(device, ctrl_c_after):
 
 
 @posix_only
+def test_ctrl_c_leaves_no_lock_held(ctrl_c_after):
+    lock = Lock()
+
+    def hold():
+        with lock:
+            pass
+
+    for microseconds in range(10, 510):
+        with pytest.raises(KeyboardInterrupt):
+            ctrl_c_after(microseconds * 1e-6)
+            for _ in range(10**7):
+                hold()
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(lock.acquire, blocking=False).result()
+
+
+@posix_only
 def test_no_kernel_outlives_ctrl_c_at_any_moment(device, ctrl_c_after):
     session, feeds = open_session(DENSE, device), {"x": normal(100, WIDTH)}
     want = session.run(None, feeds)
     for microseconds in range(10, 310, 5):
         try:
             ctrl_c_after(microseconds * 1e-6)
-            while True:
+            # Python drops an interrupt that strikes in a finaliser, so this must end by itself.
+            for _ in range(1000):
                 session.run(None, feeds)
         except KeyboardInterrupt:
             pass

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 import tempfile
-import threading
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from onnx_exec.errors import Error
 from onnx_exec.provider.library import absolute_symbols
+from onnx_exec.runtime.locks import Lock
 
 if TYPE_CHECKING:
     from onnx_exec.provider.group import Group
@@ -21,7 +21,7 @@ NAME = "OnnxExecExecutionProvider"
 # Releases from 1.24 have the interface too, but fail our tests or crash in them.
 _OLDEST_ONNXRUNTIME = (1, 27)
 
-_registering = threading.Lock()
+_registering = Lock()
 _factory: Factory | None = None
 
 

@@ -19,13 +19,18 @@ class _Copy:
     def __init__(self, to: np.ndarray, source: np.ndarray, threads: int) -> None:
         share = max(ceil(source.size / (threads * 4096)) * 4096, SHARE_BYTES)
         self.shares = [(to[n : n + share], source[n : n + share]) for n in range(0, source.size, share)]
-        self.done, self._finished = threading.Event(), itertools.count(1)
+        self._finished, self._end = itertools.count(1), SimpleQueue[None]()
 
     def make(self, share: int) -> None:
         np.copyto(*self.shares[share])
         if next(self._finished) == len(self.shares):
             self.shares = []
-            self.done.set()
+            self._end.put(None)
+
+    def wait(self) -> None:
+        """Ctrl-C could leave a `threading.Event` locked."""
+        if self.shares:
+            self._end.get()
 
 
 class Copiers:
@@ -42,13 +47,13 @@ class Copiers:
             _Copy.make(*self._jobs.get())
 
     @contextmanager
-    def copying(self, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Iterator[list[threading.Event]]:
-        """Copies each pair's second run of bytes to its first, in order. Gives the events of their ends."""
+    def copying(self, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Iterator[list[_Copy]]:
+        """Copies each pair's second run of bytes to its first, in order. Each copy can be waited for."""
         copies = [_Copy(to, source, self._threads) for to, source in pairs]
         for job in [(copy, share) for copy in copies for share in range(len(copy.shares))]:
             self._jobs.put(job)
         try:
-            yield [copy.done for copy in copies]
+            yield copies
         finally:
             for copy in copies:
-                copy.done.wait()
+                copy.wait()

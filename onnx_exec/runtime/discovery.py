@@ -8,12 +8,12 @@ import itertools
 import logging
 import os
 import re
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from onnx_exec.errors import DeviceError
 from onnx_exec.runtime.device import Device
+from onnx_exec.runtime.locks import Lock
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -26,7 +26,7 @@ _NO_DRIVER = (
     "No working OpenCL driver was found, so onnx_exec runs on NumPy. Install your GPU's driver, PoCL "
     "(apt install pocl-opencl-icd), or Intel's CPU runtime (pip install intel-opencl-rt intel-cmplr-lib-rt)."
 )
-_lock = threading.Lock()
+_lock = Lock()
 
 
 def devices() -> list[Device]:

@@ -1,6 +1,5 @@
 """Runs a large batch from the host in two halves, to copy the second while the first is computed."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from onnx_exec.runtime.device import DeviceTensor
 from onnx_exec.runtime.gpu_plan import GpuPlan
+from onnx_exec.runtime.locks import Lock
 from onnx_exec.runtime.plan import Binding
 
 # Below this many bytes of inputs, a second round of launches costs more than the overlap saves.
@@ -19,7 +19,7 @@ class HalvedPlan:
 
     def __init__(self, whole: Callable[[], GpuPlan], half: Callable[[], GpuPlan]) -> None:
         self._compilers, self._plans = {"whole": whole, "half": half}, dict[str, tuple[GpuPlan, Binding]]()
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def _plan(self, form: str) -> tuple[GpuPlan, Binding]:
         with self._lock:

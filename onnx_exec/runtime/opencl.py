@@ -7,7 +7,6 @@ import logging
 import os
 import platform
 import re
-import threading
 import warnings
 import weakref
 from collections import deque
@@ -27,6 +26,7 @@ from onnx_exec.kernels.opencl.gpu.program import finish_ptx
 from onnx_exec.kernels.opencl.target import Target
 from onnx_exec.runtime import cache
 from onnx_exec.runtime.device import Device, DeviceTensor
+from onnx_exec.runtime.locks import Lock
 from onnx_exec.runtime.transfers import Transfers
 
 build_log = logging.getLogger("onnx_exec.build")
@@ -56,7 +56,7 @@ class OpenCLDevice(Device):
         self.target = target or _describe(handle, kind)
         self.byte_speed = byte_speed(self.target)
         self.process = os.getpid()
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
         # Dispatched work: its event, a test for a bad index, and what it must keep alive.
         self._pending: deque[tuple[cl.Event, Callable[[], bool], Any]] = deque()

@@ -2,7 +2,6 @@
 
 import contextlib
 import mmap
-import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from onnx_exec.runtime import nvidia
+from onnx_exec.runtime.locks import Lock
 
 # What a mailbox holds. Kernels can afford to reach this much across the bus.
 MAILBOX_BYTES = 4096
@@ -57,7 +57,7 @@ class _Block:
 class Pinned:
     def __init__(self, queue: cl.CommandQueue, driver: nvidia.Driver | None) -> None:
         self._queue, self._driver = queue, driver
-        self._lock, self._blocks = threading.Lock(), list[_Block]()
+        self._lock, self._blocks = Lock(), list[_Block]()
         # Whoever takes one of these puts it back, once the device has finished with it.
         self.mailboxes: list[Mailbox] = []
 

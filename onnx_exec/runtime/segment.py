@@ -1,6 +1,5 @@
 """The plans for the nodes from one position on, and the choice among them for each call."""
 
-import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +20,7 @@ from onnx_exec.options import Options
 from onnx_exec.runtime import halved_plan
 from onnx_exec.runtime.buffer_plan import BufferPlan
 from onnx_exec.runtime.gpu_plan import GpuPlan
+from onnx_exec.runtime.locks import Lock
 from onnx_exec.runtime.plan import Binding, Plan
 from onnx_exec.runtime.shared_plan import SharedPlan
 from onnx_exec.runtime.tuning import Tuner
@@ -52,7 +52,7 @@ class Segment:
     def __init__(self, tracer: Tracer, workspace: Workspace, options: Options) -> None:
         self.tracer, self.workspace, self.options = tracer, workspace, options
         self.variants: list[Variant] = []
-        self._lock = threading.Lock()
+        self._lock = Lock()
         # The inputs that any variant looks at, whether it reads them, and the choices made so far.
         self._memo: tuple[list[tuple[Value, bool]], dict[Hashable, Choice]] = [], {}
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from onnx_exec.runtime import nvidia
 from onnx_exec.runtime.copiers import Copiers
+from onnx_exec.runtime.locks import Lock
 from onnx_exec.runtime.pinned import Pinned
 
 # A small copy takes one of the slots. A large one takes the area, in about so many waves.
@@ -38,7 +38,7 @@ class Transfers:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue, self.driver = queue, nvidia.driver(queue)
         self.pinned = Pinned(queue, self.driver)
-        self._slot_lock, self._area_lock = threading.Lock(), threading.Lock()
+        self._slot_lock, self._area_lock = Lock(), Lock()
         self._pool = MemoryPool(ImmediateAllocator(queue))
         self._slots = self.pinned.staging(SLOTS * SLOT_BYTES).reshape(SLOTS, SLOT_BYTES)
         # The last upload from each slot, and those from the area.

@@ -2,7 +2,6 @@
 
 import hashlib
 import mmap
-import threading
 import weakref
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from onnx_exec.ir.sizes import ceil_div
 from onnx_exec.kernels.opencl.buffers import Buffer
+from onnx_exec.runtime.locks import Lock
 from onnx_exec.runtime.opencl import OpenCLDevice
 
 # Every buffer starts on a multiple of this, which suits any device's widest access.
@@ -66,7 +66,7 @@ class Workspace:
         self.device = device
         self.arena = Block(None, -1)
         # Held while a run of launches is enqueued, so that no other comes between them.
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self._weights: weakref.WeakValueDictionary[Hashable, Placed] = weakref.WeakValueDictionary()
 
     @property
