@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from onnx_exec.ir import sizes
-from onnx_exec.ir.sizes import Size, ceil_div, maximum, minimum
+from onnx_exec.ir.sizes import Size, ceil_div, minimum
 from onnx_exec.kernels.opencl.code import Code
 
 # A block's first and last row.
@@ -84,9 +84,8 @@ class Uneven(Blocks):
         return self.height - 1 if isinstance(self.rows, int) else 1
 
     def span(self, code: Code, block: Size) -> Span:
-        full = self.rows - self.count * (self.height - 1)
-        if not isinstance(full, int):
-            # `maximum` would decide this for the present call, and other sizes would need another plan.
-            full = code.integer("full", f"max({code.text(full)}, 0)")
-        first, stop = (n * (self.height - 1) + minimum(n, maximum(full, 0)) for n in (block, block + 1))
+        left = self.rows - self.count * (self.height - 1)
+        # `maximum` would decide a symbol for the present call, and other sizes would need another plan.
+        full = max(left, 0) if isinstance(left, int) else code.integer("full", f"max({code.text(left)}, 0)")
+        first, stop = (n * (self.height - 1) + minimum(n, full) for n in (block, block + 1))
         return self._named(code, first, stop - 1)
